@@ -1,0 +1,51 @@
+"""Data as inference sees it: coded columns, with each sequence's rows adjacent and in order."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dagmm.arrays import Floats, Ints
+
+MISSING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked data. Its arrays may be the user's own, and are never written to.
+
+    Attributes:
+        bounds: int64; sequence i is rows `bounds[i]` to `bounds[i + 1]`, and is never empty.
+        columns: each variable that has at least one value. A discrete one is (rows,) signed
+            integer codes with `MISSING` for a gap; a real one is (rows, D) float64 with NaN.
+            A static variable has its sequence's value on every row.
+        gappy: the columns with a gap.
+        soft: likelihood weights, (rows, K), or (sequences, K) for a static variable.
+        ids: what the user calls each sequence, if not its number.
+        memo: what inference has derived from this value.
+    """
+
+    bounds: Ints
+    columns: Mapping[str, NDArray[Any]]
+    gappy: frozenset[str] = frozenset()
+    soft: Mapping[str, Floats] = field(default_factory=dict)
+    ids: Sequence[Any] | None = None
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "memo": {}}
+
+    @property
+    def rows(self) -> int:
+        return int(self.bounds[-1])
+
+    def locate(self, row: int) -> str:
+        """Name a row by its sequence and its position there."""
+        sequence = int(np.searchsorted(self.bounds, row, side="right")) - 1
+        name = sequence if self.ids is None else self.ids[sequence]
+        name = name.item() if isinstance(name, np.generic) else name
+        return f"sequence {name!r}, position t={row - self.bounds[sequence]}"

@@ -1,0 +1,80 @@
+"""What an engine runs: unnormalised log weights on a chain of identical steps.
+
+There is one step a row. It multiplies one weight from each slot into the message. Boundary factors,
+observed values and gaps only change which weight a slot supplies, so one step serves every row.
+Axes that reach before a sequence's first row are held at state 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from dagmm.arrays import Floats, Ints, Rows
+from dagmm.compiler import Axis
+
+
+class Sequences(Protocol):
+    """The data of a run. An engine reads only this much, and passes the rest on to the terms."""
+
+    @property
+    def bounds(self) -> Ints: ...
+
+    def locate(self, row: int) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Weights taken from a table.
+
+    Attributes:
+        scope: the axes, relative to the row that the term applies to.
+        table: log weights, as (entries, *scope).
+        entry: the entry for each of some rows of the data. Without it, entry 0.
+        where: the sorted rows of the data that the term applies to. Without it, all.
+    """
+
+    scope: tuple[Axis, ...]
+    table: Floats
+    entry: Callable[[Any, Rows], Ints] | None = None
+    where: Callable[[Any], Ints] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """Weights worked out for a block of rows at a time.
+
+    Attributes:
+        log_weights: a new (rows, *scope) array for some rows of the data.
+        collect: sums over those rows, given posterior weights of the same shape.
+    """
+
+    scope: tuple[Axis, ...]
+    log_weights: Callable[[Any, Rows], Floats]
+    collect: Callable[[Any, Rows, Floats], dict[str, Floats]] | None = None
+    where: Callable[[Any], Ints] | None = None
+
+
+Term = Lookup | Computed
+Slot = tuple[Term, ...]
+"""Alternatives: a row takes the last term that applies to it, or weight 1 if none does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Slots over named variables. A chain holds no data, so it serves many runs.
+
+    Attributes:
+        sizes: each variable's number of states.
+        known: for a variable that the data mostly fixes, the state on some rows, or -1.
+            It lets an engine skip the other states, to which a slot must give weight 0.
+        initial: log weights on the plan's interface to start each sequence from, if not the usual.
+        memo: what the engines have derived from this value.
+    """
+
+    sizes: Mapping[str, int]
+    slots: tuple[Slot, ...]
+    known: Mapping[str, Callable[[Any, Rows], Ints]] = field(default_factory=dict)
+    initial: Floats | None = None
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

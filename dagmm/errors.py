@@ -1,0 +1,33 @@
+"""Every error that dagmm raises on purpose."""
+
+
+class DagmmError(Exception):
+    """Base of all deliberate errors. The message gives the cause, the place and the remedy."""
+
+
+class FormulaError(DagmmError, ValueError):
+    """A formula, criterion or declaration is malformed."""
+
+
+class ParameterError(DagmmError, ValueError):
+    """A parameter or an option is missing, misshapen or out of range."""
+
+
+class DataError(DagmmError, ValueError):
+    """Data or a file cannot be read as the model needs it."""
+
+
+class ImpossibleEvidence(DagmmError, ValueError):
+    """The data has probability zero, so nothing can be conditioned on it."""
+
+
+class Unsupported(DagmmError):
+    """The request is well formed, but cannot be answered exactly."""
+
+
+class TooLarge(DagmmError):
+    """A table, plan or result is past a documented limit."""
+
+
+class Undecided(DagmmError):
+    """Neither a proof nor a counterexample was found."""

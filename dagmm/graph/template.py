@@ -1,0 +1,223 @@
+"""A formula with its boundary rule applied: which factor governs each node, at every length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dagmm.errors import FormulaError
+from dagmm.graph.cycles import check_acyclic
+from dagmm.graph.factors import Factor, Node, Ref
+from dagmm.limits import MAX_OFFSET
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Template:
+    """The written factors, the variables that are only conditioned on, and what follows.
+
+    Attributes:
+        written: the factors as given.
+        inputs: variables with no factor.
+        condition_on: for a variable, how many of its first values have no factor.
+        names: every variable, in order of first mention.
+        statics: the variables with one value a sequence.
+        head, tail: how many first and last positions can differ from the middle ones.
+    """
+
+    def __init__(
+        self,
+        written: Iterable[Factor],
+        inputs: Iterable[str] = (),
+        condition_on: Mapping[str, int] | None = None,
+    ) -> None:
+        self.written = tuple(written)
+        self.inputs = frozenset(inputs)
+        self.condition_on = dict(condition_on or {})
+        refs = [ref for factor in self.written for ref in (factor.child, *factor.parents)]
+        self.names = tuple(dict.fromkeys(ref.name for ref in refs))
+        self.statics = frozenset(ref.name for ref in refs if ref.static)
+        self._by_child = {factor.child: factor for factor in self.written}
+        self._spellings = {factor: factor for factor in self.written}
+        self._check_declarations(refs)
+        offsets = [ref.at or 0 for ref in refs if ref.relative]
+        positions = [ref.at or 0 for ref in refs if ref.positional]
+        self.head = max(
+            [
+                0,
+                *(-at for at in offsets),
+                *(at + 1 for at in positions),
+                *self.condition_on.values(),
+            ]
+        )
+        self.tail = max([0, *offsets, *(-at for at in positions)])
+        check_acyclic(self)
+
+    @property
+    def horizon(self) -> int:
+        """The length from which longer sequences only add copies of the middle position."""
+        return self.head + self.tail + 1
+
+    @property
+    def formula(self) -> str:
+        return " ".join(map(str, self.written))
+
+    @cached_property
+    def modelled(self) -> tuple[str, ...]:
+        """The variables that have factors."""
+        return tuple(dict.fromkeys(factor.name for factor in self.written))
+
+    @cached_property
+    def childless(self) -> tuple[str, ...]:
+        """The variables that are no factor's parent."""
+        parents = {parent.name for factor in self.written for parent in factor.parents}
+        return tuple(name for name in self.names if name not in parents)
+
+    @cached_property
+    def usual_factors(self) -> tuple[Factor, ...]:
+        """The factors of every long sequence, by variable and then by position."""
+        return self.factors_of_length(self.horizon)
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """The usual factors, then those that only short sequences need."""
+        parents = [parent for factor in self.written for parent in factor.parents]
+        looks_ahead = self.tail or any(parent.positional and parent.at for parent in parents)
+        short = range(1, self.horizon) if looks_ahead else ()
+        rare = [factor for length in short for factor in self.factors_of_length(length)]
+        return tuple(dict.fromkeys([*self.usual_factors, *rare]))
+
+    def factors_of_length(self, length: int) -> tuple[Factor, ...]:
+        """Return the distinct factors that a sequence of this length uses."""
+        return tuple(dict.fromkeys(f for _, f in self.instances(min(length, self.horizon))))
+
+    def main_factor(self, name: str) -> Factor:
+        """Return a modelled variable's repeating factor, or its only one if it is static."""
+        return self._by_child[Ref(name) if name in self.statics else Ref(name, 0, True)]
+
+    def spelling(self, factor: Factor) -> Factor | None:
+        """Return this template's own copy of `factor`, with its order of parents, if it has one."""
+        return self._spellings.get(factor) if factor in self.factors else None
+
+    def factor_at(self, node: Node, length: int) -> Factor | None:
+        """Return the factor of `node` in a sequence of this length, or None for an input."""
+        name, t = node.name, node.position or 0
+        if name in self.inputs or t < self.condition_on.get(name, 0):
+            return None
+        factor = (
+            self._by_child.get(Ref(name, t))
+            or self._by_child.get(Ref(name, t - length))
+            or self.main_factor(name)
+        )
+        lost = [parent for parent in factor.parents if parent.node(t, length) is None]
+        if not lost:
+            return factor
+        from_end = all(parent.relative and (parent.at or 0) > 0 for parent in lost)
+        at = t - length if from_end else t
+        kept = (
+            Ref(parent.name, at + (parent.at or 0)) if parent.relative else parent
+            for parent in factor.parents
+            if parent not in lost
+        )
+        if not factor.repeats and (factor.child.at or 0) < 0:
+            kept = (_from_start(parent, length) for parent in kept)
+        own = Factor(Ref(name) if node.position is None else Ref(name, at), (*dict.fromkeys(kept),))
+        return self._spellings.setdefault(own, own)
+
+    def nodes(self, length: int) -> Iterator[Node]:
+        """Yield every node of a sequence of this length, inputs included, variable by variable."""
+        for name in self.names:
+            if name in self.statics:
+                yield Node(name, None)
+            else:
+                yield from (Node(name, t) for t in range(length))
+
+    def instances(self, length: int) -> Iterator[tuple[Node, Factor]]:
+        """Yield each modelled node of a sequence of this length with its factor."""
+        for node in self.nodes(length):
+            if factor := self.factor_at(node, length):
+                yield node, factor
+
+    def parents(self, node: Node, length: int) -> tuple[Node, ...]:
+        """Return a node's parents in its factor's order. Two references may mean one node."""
+        factor = self.factor_at(node, length)
+        refs = factor.parents if factor else ()
+        return tuple(found for ref in refs if (found := ref.node(node.position or 0, length)))
+
+    def unroll(self, length: int) -> nx.DiGraph:
+        """Return the graph of a sequence of this length, over `Node`s."""
+        import networkx as nx
+
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.nodes(length))
+        graph.add_edges_from(
+            (parent, node) for node in self.nodes(length) for parent in self.parents(node, length)
+        )
+        return graph
+
+    def _check_declarations(self, refs: list[Ref]) -> None:
+        for factor in self.written:
+            if self._by_child[factor.child] is not factor:
+                raise FormulaError(
+                    f"{factor.child} has two factors, {factor} and "
+                    f"{self._by_child[factor.child]}. Merge their parents into one factor."
+                )
+            if factor.name in self.inputs:
+                raise FormulaError(
+                    f"{factor.name!r} is declared an Input, but has the factor {factor}. "
+                    "Remove the factor, or declare a family for it."
+                )
+        for ref in refs:
+            if not ref.static and ref.name in self.statics:
+                raise FormulaError(
+                    f"{ref.name!r} is used both with a time, as {ref}, and without one. "
+                    "Give it a time everywhere, or nowhere if it is static."
+                )
+        for name, count in self.condition_on.items():
+            if name not in self.modelled or name in self.statics:
+                raise FormulaError(
+                    f"condition_on names {name!r}, which has no repeating factor. "
+                    f"Choose from {[n for n in self.modelled if n not in self.statics]}."
+                )
+            if not hasattr(count, "__index__") or not 0 <= count <= MAX_OFFSET:
+                raise FormulaError(
+                    f"condition_on[{name!r}] is {count!r}. Give a count from 0 to {MAX_OFFSET}."
+                )
+        for factor in self.written:
+            self._check_factor(factor)
+
+    def _check_factor(self, factor: Factor) -> None:
+        for parent in factor.parents:
+            if parent.name not in self.inputs and parent.name not in self.modelled:
+                near = get_close_matches(parent.name, self.modelled, n=1)
+                raise FormulaError(
+                    f"{parent.name!r} is a parent in {factor}, but has no factor. "
+                    + (f"Did you mean {near[0]!r}? Otherwise write" if near else "Write")
+                    + f" one, or declare it with variables={{{parent.name!r}: dagmm.Input()}}."
+                )
+        if not factor.child.positional:
+            return
+        name, at = factor.name, factor.child.at or 0
+        if Ref(name, 0, True) not in self._by_child:
+            raise FormulaError(
+                f"{factor} covers one position of {name!r} only. "
+                f"Add a factor for the others, such as {Factor(Ref(name, 0, True))}."
+            )
+        given = self.condition_on.get(name, 0)
+        if 0 <= at < given:
+            raise FormulaError(
+                f"condition_on makes {factor.child} an input, so {factor} would never apply. "
+                "Remove the factor, or lower the count."
+            )
+        if at > 0 and not given and Ref(name, 0) not in self._by_child:
+            raise FormulaError(
+                f"{factor} is written without a factor for {Ref(name, 0)}. Positions count from 0: "
+                f"write {Factor(Ref(name, 0))} for the first one."
+            )
+
+
+def _from_start(ref: Ref, length: int) -> Ref:
+    return Ref(ref.name, ref.at + length) if ref.at is not None and ref.at < 0 else ref

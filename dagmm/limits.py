@@ -1,0 +1,14 @@
+"""Sizes past which a request is refused before anything is allocated."""
+
+from dagmm.errors import TooLarge
+
+MAX_OFFSET = 400
+MAX_TABLE_ENTRIES = 2**27  # 1 GiB of float64
+MAX_RESULT_ENTRIES = 2**30
+
+
+def check_entries(entries: int, what: str, remedy: str, limit: int = MAX_TABLE_ENTRIES) -> None:
+    """Raise `TooLarge` if `what` would hold more than `limit` numbers."""
+    if entries > limit:
+        count = f"{entries:,}" if entries < 10**15 else f"over 2^{entries.bit_length() - 1}"
+        raise TooLarge(f"{what} would hold {count} numbers; the limit is {limit:,}. {remedy}")

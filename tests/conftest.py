@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets; tests that ask for it skip without one."""
+    folder = os.environ.get("DAGMM_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("DAGMM_DATA does not name a folder of data sets")
+    return Path(folder)
