@@ -31,3 +31,9 @@ class TooLarge(DagmmError):
 
 class Undecided(DagmmError):
     """Neither a proof nor a counterexample was found."""
+
+
+class UnknownName(ParameterError, KeyError):
+    """A key names no factor, parameter or variable of the model."""
+
+    __str__ = Exception.__str__  # KeyError would quote the message

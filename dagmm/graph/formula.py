@@ -47,9 +47,9 @@ def parse_formula(text: str) -> tuple[Factor, ...]:
     return tuple(_factor(tree) for tree in _parse(text, "formula").children)
 
 
-def parse_factor(text: str) -> Factor:
-    """Return one factor, its parents in the order written."""
-    return _factor(_parse(text, "factor"))
+def parse_factor(text: str, aligned: bool = True) -> Factor:
+    """Return one factor, its parents in the order written, and at its own shift unless `aligned`."""
+    return _factor(_parse(text, "factor"), aligned)
 
 
 def parse_edge(text: str) -> tuple[Ref, Ref]:
@@ -109,7 +109,7 @@ def _ref(tree: Tree[Any]) -> Ref:
     return Ref(str(name).strip("`"), at, index[0].data == "relative")
 
 
-def _factor(tree: Tree[Any]) -> Factor:
+def _factor(tree: Tree[Any], aligned: bool = True) -> Factor:
     child, *parents = map(_ref, tree.children)
     written = Factor(child, tuple(parents))
     if len(set(parents)) < len(parents):
@@ -123,4 +123,4 @@ def _factor(tree: Tree[Any]) -> Factor:
     factor = Factor.aligned(child, tuple(parents))
     if any(abs(ref.at or 0) > MAX_OFFSET for ref in factor.refs):
         raise TooLarge(f"{written} reaches too far. Keep lags and positions within {MAX_OFFSET}.")
-    return factor
+    return factor if aligned else written

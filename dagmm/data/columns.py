@@ -1,0 +1,165 @@
+"""One column of any library, as codes or as real numbers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.data.dataset import MISSING
+
+Column = Any
+"""A NumPy array, a list, or a narwhals Series for what NumPy would hold as objects."""
+
+BLOCK = 2**17
+"""Rows converted at a time, so that temporary arrays stay small whatever the input."""
+
+
+def blocks(rows: int) -> Iterator[slice]:
+    return (slice(start, start + BLOCK) for start in range(0, rows, BLOCK))
+
+
+def as_column(values: Any) -> Column | None:
+    """Return `values` as a column, without a copy if possible, or None if it is a single value."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+    if isinstance(values, np.ndarray):
+        return np.asarray(values) if values.ndim else None
+    if isinstance(values, str):
+        return np.array([values]).view("U1")[: len(values)]
+    if isinstance(values, list):
+        return values
+    if isinstance(values, tuple | range):
+        return list(values)
+    if not hasattr(values, "__len__"):
+        return None
+    import narwhals as nw
+
+    series = nw.from_native(values, allow_series=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return as_column(np.asarray(values))
+    plain = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
+    if isinstance(series.dtype, nw.List | nw.Array):
+        return series.to_list()
+    return series.to_numpy() if plain else series
+
+
+def as_list(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+
+
+def concatenate(parts: Sequence[Any]) -> Column:
+    """Join columns end to end, keeping each value's type."""
+    kinds = set(map(type, parts))
+    if kinds == {str}:
+        return as_column("".join(parts))
+    if kinds == {np.ndarray}:
+        dtypes = set(map(attrgetter("dtype"), parts))
+        if len(dtypes) == 1 or all(dtype.kind in "iuf" for dtype in dtypes):
+            try:
+                return np.concatenate(parts)
+            except ValueError:  # (rows,) beside (rows, 1); other mixtures fail again
+                return np.concatenate([part.reshape(len(part), -1) for part in parts])
+    return list(chain.from_iterable(as_list(as_column(part)) for part in parts))
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, str | int):
+        return False
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and value is pandas.NA) or value != value
+
+
+def encode(column: Column, code_of: Callable[[Hashable], int]) -> Ints:
+    """Return each row's code, or `MISSING`. `code_of` sees distinct values, not rows."""
+    codes = np.empty(len(column), np.int32)
+    for block in blocks(len(codes)):
+        local, values = _factorize(column[block])
+        lookup = [MISSING if is_missing(value) else code_of(value) for value in values]
+        np.array([*lookup, MISSING], np.int32).take(local, out=codes[block], mode="wrap")
+    return codes
+
+
+def factorize(column: Column) -> tuple[Ints, list[Any]]:
+    """Return each row's place among the column's distinct values, and those values."""
+    index: dict[Hashable, int] = {}
+    return encode(column, lambda value: index.setdefault(value, len(index))), list(index)
+
+
+def recode(codes: Ints, lookup: Sequence[int] | Ints) -> Ints:
+    """Replace each code by its entry in `lookup`, in place. Gaps stay gaps."""
+    table = np.append(lookup, MISSING).astype(codes.dtype)
+    for block in blocks(len(codes)):
+        codes[block] = table.take(codes[block], mode="wrap")
+    return codes
+
+
+def as_floats(column: Column) -> Floats:
+    """Return real numbers with NaN for gaps. Raises `ValueError` or `TypeError` for other values."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return column.astype(np.float64, copy=False)
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        raise TypeError(column.dtype)
+    rows = as_list(column)
+    try:
+        return np.array(rows, np.float64)
+    except (TypeError, ValueError):  # pandas' NA, or None for a whole vector
+        filled = [None if np.ndim(row) == 0 and is_missing(row) else row for row in rows]
+        gap = np.full(next((np.shape(row) for row in filled if row is not None), ()), np.nan)
+        return np.array([gap if row is None else row for row in filled], np.float64)
+
+
+def _factorize(column: Column) -> tuple[Ints, list[Any]]:
+    """Return indices into a list of the distinct values; -1 may stand for a gap."""
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        return _factorize_array(column)
+    if isinstance(column, np.ndarray | list):
+        index = dict.fromkeys(column, 0)
+        index.update(zip(index, range(len(index)), strict=True))
+        return np.fromiter(map(index.__getitem__, column), np.intp, len(column)), list(index)
+    if column.implementation.is_pandas_like():
+        codes, distinct = column.to_native().factorize()
+        return codes, distinct.tolist()
+    import narwhals as nw
+
+    if isinstance(column.dtype, nw.Categorical | nw.Enum):
+        column = column.cast(nw.String) if column.implementation.is_polars() else _plain(column)
+    values = column.drop_nulls().unique().to_list() if column.null_count() < len(column) else []
+    if not values:
+        return np.full(len(column), MISSING), []
+    coded = column.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
+    return coded.to_numpy(), values
+
+
+def _plain(column: Column) -> Column:
+    """Return an Arrow dictionary column as its values."""
+    import narwhals as nw
+
+    native = column.to_native()
+    return nw.from_native(native.cast(native.type.value_type), series_only=True)
+
+
+def _factorize_array(array: np.ndarray) -> tuple[Ints, list[Any]]:
+    if array.dtype == "U1":
+        codes, points = _factorize_array(array.view(np.uint32))
+        return codes, list(map(chr, points))
+    if array.dtype.kind in "US":
+        return _factorize(array.tolist())
+    if array.dtype.kind in "iu":
+        low = array.min()
+        if int(array.max()) - int(low) <= min(4 * len(array) + 128, np.iinfo(array.dtype).max):
+            offsets = (array - low).astype(np.intp, copy=False)
+            present = np.bincount(offsets) > 0
+            values = np.flatnonzero(present).astype(array.dtype) + low
+            return (np.cumsum(present) - 1).take(offsets), values.tolist()
+    values = np.unique(array)
+    return np.searchsorted(values, array), list(
+        values
+    ) if array.dtype.kind in "Mm" else values.tolist()

@@ -1,0 +1,206 @@
+"""Which rows form each sequence, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Ints
+from dagmm.data.columns import Column, as_column, factorize, recode
+from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.tables import Table
+from dagmm.errors import DataError
+from dagmm.wording import choices, show
+
+
+class Layout(NamedTuple):
+    """How the user's rows map to a `Dataset`'s.
+
+    Attributes:
+        bounds, ids: as in `Dataset`.
+        order: the user's row for each row of the dataset, unless they are the same.
+        indexes: the pandas indexes of the user's tables.
+    """
+
+    bounds: Ints
+    ids: Sequence[Any] | None = None
+    order: Ints | None = None
+    indexes: Sequence[Any] = ()
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        """Return the user's rows in the dataset's order."""
+        return values if self.order is None else values.take(self.order, axis=0)
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Return the dataset's rows in the user's order."""
+        if self.order is None:
+            return values
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
+
+    def locate(self, row: int) -> str:
+        """Name a row of the dataset by its place in the user's data and in its sequence."""
+        place = Dataset(self.bounds, {}, ids=self.ids).locate(row)
+        return f"row {row if self.order is None else self.order[row]} ({place})"
+
+
+def key_names(keys: Any) -> list[Hashable]:
+    """Return the columns that `by` or `order` names."""
+    if keys is None or keys is False:
+        return []
+    if isinstance(keys, list | tuple) and all(isinstance(key, Hashable) for key in keys):
+        return list(keys)
+    if not isinstance(keys, Hashable):
+        raise DataError(f"by= and order= take column names, not {show(keys)}. Add it as a column.")
+    return [keys]
+
+
+def lay_out(table: Table, by: Any, lengths: Any, order: Any) -> Layout:
+    """Cut a table into sequences, and put each in time order."""
+    if not table.rows:
+        raise DataError("The data is empty. Give at least one row.")
+    keys = key_names(by)
+    if bool(keys) + (lengths is not None) + (table.lengths is not None) > 1:
+        raise DataError(
+            "The sequences are marked twice. Use one of: a list of sequences, by=, or lengths=."
+        )
+    ids = rows = None
+    if keys:
+        bounds, ids, rows = _group([_key(table, key, "by") for key in keys], keys)
+    elif lengths is not None or table.lengths is not None:
+        bounds = _cut(table.lengths if lengths is None else lengths, table.rows)
+    else:
+        bounds = np.array((0, table.rows), np.int64)
+    if order is not None:
+        rows = _sort(table, key_names(order), Layout(bounds, ids, rows))
+    return Layout(bounds, ids, rows, table.indexes)
+
+
+def check_sequence_column(table: Table, layout: Layout) -> None:
+    """Refuse to run sequences together that a column named `sequence` tells apart."""
+    codes = layout.arrange(factorize(_key(table, "sequence", "by"))[0])
+    if np.any(codes != np.repeat(codes[layout.bounds[:-1]], np.diff(layout.bounds))):
+        raise DataError(
+            "The column 'sequence' has several values, but is not used. Pass by='sequence' to "
+            "split the rows by it, or by=False to read them as one sequence."
+        )
+
+
+def _key(table: Table, name: Hashable, argument: str) -> Column:
+    if name not in table.names:
+        raise DataError(
+            f"{argument}= names the column {show(name)}, which the data lacks. "
+            + choices(name, table.names)
+        )
+    column = table.column(name)
+    if getattr(column, "ndim", 1) != 1 or not isinstance(column[0], Hashable):
+        raise DataError(f"Column {show(name)} has several values a row. Give {argument}= one.")
+    return column
+
+
+def _cut(lengths: Any, rows: int) -> Ints:
+    counts = np.asarray(as_column(lengths))
+    if counts.ndim != 1 or counts.dtype.kind not in "iuf" or np.any(counts != np.floor(counts)):
+        raise DataError(f"lengths is {show(lengths)}. Give a list of whole numbers.")
+    if len(counts) and counts.min() < 1:
+        raise DataError(
+            f"Sequence {counts.argmin()} has {counts.min()} rows. Every sequence needs at least "
+            "one: leave the empty ones out."
+        )
+    if (total := counts.sum(dtype=np.float64)) != rows:
+        raise DataError(f"lengths add up to {total:.0f}, but the data has {rows} rows.")
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:], dtype=np.int64)
+    return bounds
+
+
+def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any], Ints | None]:
+    """Return bounds, ids and order. Only the first row of each run of equal ids is looked up."""
+    rows = len(columns[0])
+    changes = np.logical_or.reduce([_changes(column) for column in columns])
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    coded = [factorize(_take(column, starts)) for column in columns]
+    runs = np.zeros(len(starts), np.int64)
+    for name, (codes, values) in zip(names, coded, strict=True):
+        if codes.min() == MISSING:
+            raise DataError(
+                f"The id in column {show(name)} is missing at row {starts[codes.argmin()]}. "
+                "Give every row an id, or drop the row."
+            )
+        runs = codes if len(names) == 1 else np.unique_inverse(runs * len(values) + codes)[1]
+    first_runs = np.full(runs.max() + 1, len(runs))
+    np.minimum.at(first_runs, runs, np.arange(len(runs)))
+    first_runs.sort()
+    parts = [[values[code] for code in codes[first_runs].tolist()] for codes, values in coded]
+    ids = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+    bounds = np.append(starts, rows)
+    if len(first_runs) == len(runs):
+        return bounds, ids, None
+    sequences = np.repeat(recode(runs, np.argsort(runs[first_runs])), np.diff(bounds))
+    order = np.argsort(sequences.astype(np.min_scalar_type(len(ids))), kind="stable")
+    return np.append(0, np.cumsum(np.bincount(sequences))), ids, order
+
+
+def _changes(column: Column) -> np.ndarray:
+    """Return, for each row but the first, whether it may differ from the one before."""
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        return column[1:] != column[:-1]
+    if isinstance(column, np.ndarray | list) or not _compares_natively(column):
+        return _changes(factorize(column)[0])
+    return (column[1:] != column[:-1]).to_numpy().astype(bool, copy=False)
+
+
+def _compares_natively(series: Column) -> bool:
+    import narwhals as nw
+
+    return series.dtype == nw.String and not series.null_count()
+
+
+def _take(column: Column, rows: Ints) -> Column:
+    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+
+
+def _sort(table: Table, names: list[Hashable], layout: Layout) -> Ints | None:
+    """Return the order that sorts each sequence by some columns. Equal times keep their order."""
+    if not names:
+        return layout.order
+    times = [layout.arrange(_sortable(_key(table, name, "order"), name)) for name in names]
+    descents = np.flatnonzero(times[0][1:] < times[0][:-1]) + 1
+    if len(times) == 1 and np.isin(descents, layout.bounds).all():
+        return layout.order
+    sequences = np.repeat(np.arange(len(layout.bounds) - 1), np.diff(layout.bounds))
+    rows = np.lexsort([*reversed(times), sequences])
+    return rows if layout.order is None else layout.order[rows]
+
+
+def _sortable(column: Column, name: Hashable) -> np.ndarray:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biufMm":
+        times, gaps = column, column != column
+    elif not isinstance(column, np.ndarray | list) and _sorts_natively(column):
+        gaps = column.is_null().to_numpy()
+        times = gaps if gaps.any() else column.rank("dense").to_numpy()
+    else:
+        codes, values = factorize(column)
+        try:
+            ranks = np.argsort(sorted(range(len(values)), key=values.__getitem__))
+        except TypeError:
+            raise DataError(
+                f"Column {show(name)} mixes values that cannot be compared. Give it one type."
+            ) from None
+        times, gaps = recode(codes, ranks), codes == MISSING
+    if gaps.any():
+        raise DataError(
+            f"The time in column {show(name)} is missing at row {gaps.argmax()}. "
+            "Give every row a time, or drop the row."
+        )
+    return times
+
+
+def _sorts_natively(series: Column) -> bool:
+    """Whether the library knows the order: of times, or of categories that were given one."""
+    import narwhals as nw
+
+    return series.dtype.is_temporal() or isinstance(series.dtype, nw.Enum)

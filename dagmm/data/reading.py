@@ -1,0 +1,198 @@
+"""Match a user's data to a model's variables."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+import numpy as np
+
+from dagmm.data.dataset import Dataset
+from dagmm.data.layout import Layout, check_sequence_column, key_names, lay_out
+from dagmm.data.tables import Table, as_table
+from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_soft, spread_static
+from dagmm.errors import DataError, ParameterError
+from dagmm.families import Family
+from dagmm.graph import Template
+from dagmm.wording import choices, listing, show
+
+Families = Mapping[str, Family]
+
+
+class DataOptions(TypedDict, total=False):
+    """How to read data. Every call that takes data takes these.
+
+    Attributes:
+        by: the column, or columns, that tell sequences apart; False for one sequence.
+        lengths: the rows of each sequence, in place of `by`.
+        order: the column that sorts each sequence in time.
+        hidden: variables to treat as unobserved, whether or not the data has them.
+        soft: likelihood weights, (rows, K), for discrete variables.
+    """
+
+    by: Any
+    lengths: Any
+    order: Any
+    hidden: str | Iterable[str] | None
+    soft: Mapping[str, Any] | None
+
+
+class Reading(NamedTuple):
+    """Coded data, the way back to the user's rows, and the families with what they learnt."""
+
+    dataset: Dataset
+    layout: Layout
+    families: Families
+
+
+def learn_families(
+    template: Template, families: Families, data: Any, **options: Unpack[DataOptions]
+) -> Families:
+    """Return the families with the labels and value shapes that they lacked taken from `data`."""
+    return read(template, families, data, learn=True, **options).families
+
+
+def read(
+    template: Template,
+    families: Families,
+    data: Any,
+    *,
+    by: Any = None,
+    lengths: Any = None,
+    order: Any = None,
+    hidden: str | Iterable[str] | None = (),
+    soft: Mapping[str, Any] | None = None,
+    learn: bool = False,
+) -> Reading:
+    """Check and code `data`. With `learn`, variables that have no labels yet take the data's."""
+    table = as_table(data, template, families)
+    layout = lay_out(table, by, lengths, order)
+    ignored = _named(hidden, "hidden", template.modelled) if hidden is not None else ()
+    weighted = () if soft is None else _soft_names(soft, template, families)
+    _check_columns(template, families, table, (*ignored, *weighted), by, order)
+    unused_ids = by is None and lengths is None and "sequence" in table.names
+    if unused_ids and "sequence" not in (*template.names, *key_names(order)):
+        check_sequence_column(table, layout)
+
+    learnt, columns, gappy, unseen = dict(families), {}, [], []
+    for name, family in families.items():
+        if name in ignored or not (sources := _sources(name, family, table.names)):
+            continue
+        if not family.discrete:
+            variable = read_real(name, family, {key: table.column(key) for key in sources}, layout)
+        elif learn or family.labels is not None:
+            variable = read_discrete(name, family, table.column(name), layout)
+        else:
+            raise ParameterError(
+                f"The labels and parameters of {name!r} are not known yet. Fit the model, or "
+                f"declare its labels and assign {listing(template.usual_factors)}."
+            )
+        if name in template.statics:
+            variable = spread_static(name, variable, layout)
+        learnt[name] = variable.family
+        if variable.unseen:
+            unseen.append(f"{name!r} ({listing(variable.unseen, 5)})")
+        if variable.gappy:
+            _check_gaps(template, name, variable, layout)
+            if gaps(variable.values).all():
+                continue
+            gappy.append(name)
+        columns[name] = variable.values
+    if unseen:
+        warnings.warn(
+            f"Values that fitting never saw count as missing in {' and '.join(unseen)}. Declare "
+            "the labels, or Categorical(unknown=...), to score them.",
+            stacklevel=4,
+        )
+    weights = {
+        name: read_soft(name, learnt[name], (soft or {})[name], name in template.statics, layout)
+        for name in weighted
+    }
+    dataset = Dataset(layout.bounds, columns, frozenset(gappy), weights, layout.ids)
+    return Reading(dataset, layout, learnt)
+
+
+def _named(names: Any, argument: str, valid: Collection[str]) -> tuple[str, ...]:
+    found = tuple(names) if hasattr(names, "__iter__") and not isinstance(names, str) else (names,)
+    for name in found:
+        if not isinstance(name, str) or name not in valid:
+            raise DataError(f"{argument}= cannot apply to {show(name)}. {choices(name, valid)}")
+    return found
+
+
+def _soft_names(soft: Any, template: Template, families: Families) -> tuple[str, ...]:
+    if not isinstance(soft, Mapping):
+        raise DataError(f"soft is {show(soft)}. Give a dict from variable name to weights.")
+    return _named(soft, "soft", [name for name in template.modelled if families[name].discrete])
+
+
+def _sources(name: str, family: Family, present: Collection[Hashable]) -> tuple[Hashable, ...]:
+    """Return the columns that hold a variable, or none if any is absent."""
+    if family.columns and all(column in present for column in family.columns):
+        return family.columns
+    return (name,) if name in present else ()
+
+
+def _check_columns(
+    template: Template, families: Families, table: Table, excused: Collection[str], *keys: Any
+) -> None:
+    """Raise unless each absent variable is plainly meant to be hidden."""
+    for header in table.headers:
+        for name, family in families.items():
+            if name in excused or _sources(name, family, header):
+                continue
+            needed = not family.discrete or name in template.childless or name in template.inputs
+            unused = [column for column in header if column not in families]
+            if not (needed or unused):
+                continue
+            used = [column for other in families.values() for column in other.columns or ()]
+            used += [column for key in keys for column in key_names(key)]
+            absent = next(column for column in family.columns or (name,) if column not in header)
+            near = _near_match(absent, tuple(column for column in unused if column not in used))
+            if needed or near:
+                raise DataError(
+                    f"The data has no column {absent!r}; it has {listing(header)}. "
+                    + (f"Rename {near!r} if that is it" if near else "Add it")
+                    + ("." if _complete(template, name, family) else _or_hide(name))
+                )
+
+
+def _or_hide(name: str) -> str:
+    return f", or pass hidden=[{name!r}] if it is not observed."
+
+
+@lru_cache(maxsize=256)
+def _near_match(name: Hashable, columns: tuple[Hashable, ...]) -> Hashable | None:
+    """Return a column that differs from `name` by case, padding or about one letter in five."""
+    wanted = str(name).strip().casefold()
+    for column in columns:
+        found = str(column).strip().casefold()
+        if sorted(found) == sorted(wanted) or SequenceMatcher(None, wanted, found).ratio() >= 0.8:
+            return column
+    return None
+
+
+def _complete(template: Template, name: str, family: Family) -> bool:
+    """Whether a variable can have no gap: nothing could be summed over in its place."""
+    return name in template.inputs or not (family.discrete or name in template.childless)
+
+
+def _check_gaps(template: Template, name: str, variable: Variable, layout: Layout) -> None:
+    if _complete(template, name, variable.family):
+        role = "an Input" if name in template.inputs else "a real parent"
+        rows = np.arange(len(variable.values))
+    elif given := template.condition_on.get(name):
+        role = "conditioned on there"
+        rows = layout.bounds[:-1, None] + np.arange(given)
+        rows = rows[rows < layout.bounds[1:, None]]
+    else:
+        return
+    missing = gaps(variable.values[rows]).reshape(len(rows), -1).any(axis=1)
+    if missing.any():
+        raise DataError(
+            f"{name!r} is missing at {layout.locate(int(rows[missing.argmax()]))}, but it is "
+            f"{role}, so it needs a value. Fill the gap, or split the sequence there."
+        )

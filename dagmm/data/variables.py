@@ -1,0 +1,174 @@
+"""One variable's column, checked against its family and put in the dataset's order."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.data.alphabet import alphabet, learn_labels
+from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate, recode
+from dagmm.data.dataset import MISSING
+from dagmm.data.layout import Layout
+from dagmm.errors import DataError, ParameterError
+from dagmm.families import Family
+from dagmm.wording import listing, show
+
+
+class Variable(NamedTuple):
+    """A variable's values as a `Dataset` holds them, and the values read as gaps."""
+
+    values: np.ndarray
+    family: Family
+    gappy: bool
+    unseen: tuple[Any, ...] = ()
+
+
+def gaps(values: np.ndarray) -> np.ndarray:
+    """Return a mask of the gaps, of the same shape."""
+    return np.isnan(values) if values.ndim == 2 else values == MISSING
+
+
+def read_discrete(name: str, family: Family, column: Column, layout: Layout) -> Variable:
+    """Return a column's codes. A family with no labels learns them."""
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        if column.size != len(column):
+            raise DataError(
+                f"{name!r} is discrete, but its column has shape {column.shape}. Give one label "
+                "a row; for several sequences give a list; for vectors declare a family such as "
+                "dagmm.Gaussian()."
+            )
+        column = column.reshape(-1)
+    if family.labels is not None and alphabet(family).already_coded(column):
+        return Variable(layout.arrange(column), family, False)
+    try:
+        if family.labels is None:
+            codes, final, labels = learn_labels(name, column, getattr(family, "unknown", None))
+            codes, unseen = recode(codes, final), []
+            family = family.with_labels(labels) if final else family
+        else:
+            codes, unseen = alphabet(family).encode(column)
+    except TypeError as error:
+        raise DataError(
+            f"Column {name!r} holds something that cannot be a label ({error}). Give one label a "
+            "row, or declare a family such as dagmm.Gaussian() for vectors."
+        ) from None
+    codes = layout.arrange(codes)
+    if unseen:
+        unseen = _place_unseen(name, family, codes, unseen, layout)
+    return Variable(codes, family, bool(codes.min() == MISSING), tuple(unseen))
+
+
+def _place_unseen(
+    name: str, family: Family, codes: Ints, unseen: list[Any], layout: Layout
+) -> list[Any]:
+    """Recode the values that are no label, and return those that became gaps."""
+    known = alphabet(family)
+    count = len(known.labels)
+    catch_all = getattr(family, "unknown", None)
+    if catch_all is None and getattr(family, "closed", True):
+        row = int(np.argmax(codes >= count))
+        raise DataError(
+            f"{name!r} is {show(unseen[codes[row] - count])} at {layout.locate(row)}, which is "
+            f"not one of its labels: {listing(known.labels)}. Declare it, or use None for a gap."
+        )
+    codes[codes >= count] = MISSING if catch_all is None else known.index[catch_all]
+    return unseen if catch_all is None else []
+
+
+def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Layout) -> Variable:
+    """Return (rows, D) numbers. A family with no shape learns it."""
+    parts = [_numbers(key, column) for key, column in columns.items()]
+    values = parts[0] if len(parts) == 1 else np.column_stack(parts)
+    shape = values.shape[1:]
+    values = layout.arrange(values.reshape(len(values), -1))
+    gappy = False
+    for block in blocks(len(values)):
+        if not np.isfinite(values[block]).all():
+            gappy = True
+            if (infinite := np.isinf(values[block]).any(axis=1)).any():
+                raise DataError(
+                    f"{name!r} is infinite at {layout.locate(block.start + infinite.argmax())}. "
+                    "Give a finite number, or NaN for a gap."
+                )
+    if gappy and np.isnan(values).all():
+        return Variable(values, family, True)
+    expected = family.value_shape
+    if expected is None and len(shape) <= 1 and values.size:
+        family = family.with_shape(shape)
+    elif expected is None or len(shape) > 1 or values.shape[1] != (expected or (1,))[0]:
+        raise DataError(
+            f"The column of {name!r} has shape {(len(values), *shape)}, but "
+            + (f"{(len(values), *expected)}" if expected is not None else "(rows,) or (rows, D)")
+            + " is needed. Give one row a step, and several sequences as a list."
+        )
+    if outside := family.check_values(values):
+        raise DataError(f"{name!r} at {layout.locate(outside[0])}: {outside[1]}")
+    return Variable(values, family, gappy)
+
+
+def _numbers(key: Any, column: Column) -> Floats:
+    try:
+        return as_floats(column)
+    except (TypeError, ValueError, OverflowError):
+        rows = as_list(column)
+        row = next((row for row in range(len(rows)) if not _like_first(rows, row)), 0)
+        raise DataError(
+            f"Column {show(key)} is {show(column[row])} at row {row}. Give a real number in every "
+            "row (or equally long vectors), with None for a gap."
+        ) from None
+
+
+def _like_first(rows: list[Any], row: int) -> bool:
+    try:
+        as_floats([rows[0], rows[row]])
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def spread_static(name: str, variable: Variable, layout: Layout) -> Variable:
+    """Put each sequence's one value on all its rows, those that lack it included."""
+    values = variable.values
+    once = np.fmax.reduceat(values, layout.bounds[:-1], axis=0)
+    spread = np.repeat(once, np.diff(layout.bounds), axis=0)
+    differs = ((values != spread) & ~gaps(values)).reshape(len(values), -1).any(axis=1)
+    if differs.any():
+        raise DataError(
+            f"{name!r} is static, but takes two values in one sequence: see "
+            f"{layout.locate(int(differs.argmax()))}. Give one value a sequence, or write it as "
+            f"{name}[t] in the formula."
+        )
+    return variable._replace(values=spread, gappy=bool(gaps(once).any()))
+
+
+def read_soft(name: str, family: Family, weights: Any, static: bool, layout: Layout) -> Floats:
+    """Return checked likelihood weights: a row for each row, or for each sequence if `static`."""
+    if family.labels is None:
+        raise ParameterError(f"soft= needs the labels of {name!r}. Declare them in variables.")
+    rows, sequences, labels = int(layout.bounds[-1]), len(layout.bounds) - 1, len(family.labels)
+    try:
+        listed = isinstance(weights, list | tuple) and np.ndim(weights[0]) == 2
+        array = np.atleast_2d(as_floats(concatenate(weights) if listed else as_column(weights)))
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
+        array = np.empty(0)
+    if array.shape == (rows, labels):
+        array = layout.arrange(array)
+    elif not (static and array.shape == (sequences, labels)):
+        raise DataError(
+            f"soft[{name!r}] has shape {array.shape}, but needs {(rows, labels)}: a number for "
+            "each row and label."
+        )
+    if not (array.min() >= 0 and array.max() < np.inf):
+        row = int(np.argmin(((array >= 0) & (array < np.inf)).all(axis=1)))
+        raise DataError(
+            f"soft[{name!r}] is {array[row].tolist()} at "
+            f"{layout.locate(row if len(array) == rows else int(layout.bounds[row]))}. "
+            "Give finite weights of zero or more; a row of ones says nothing."
+        )
+    if static and len(array) == rows:
+        return spread_static(name, Variable(array, family, False), layout).values[
+            layout.bounds[:-1]
+        ]
+    return array

@@ -1,0 +1,276 @@
+"""`Model`: the public front over a `Definition`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+
+import numpy as np
+
+from dagmm import inference, parameters
+from dagmm.arrays import Floats
+from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
+from dagmm.declaration import Variables, check_table_sizes, declare, forget_data
+from dagmm.definition import Definition
+from dagmm.errors import ParameterError
+from dagmm.graph import Ref, parse_factor, parse_ref
+from dagmm.parameters import Key, Parameters
+from dagmm.wording import choices, show
+
+if TYPE_CHECKING:
+    from dagmm.compiler import Plan
+    from dagmm.learning import Report
+
+
+class Model:
+    """A sequence model, written as a formula of factors.
+
+    Args:
+        formula: such as `"P(s[t] | s[t-1]) P(o[t] | s[t])"`.
+        variables: for each name a count of labels, a list of labels, or a family. A variable left
+            out is categorical, with labels that `fit` learns.
+        params: values for `params`.
+        condition_on: for a variable, how many of its first values are inputs.
+
+    Attributes:
+        definition: the immutable value that holds the graph, families and parameters.
+        report: how the last `fit` went.
+    """
+
+    definition: Definition
+    report: Report | None = None
+
+    def __init__(
+        self,
+        formula: str,
+        variables: Variables | None = None,
+        params: Mapping[Key, Any] | None = None,
+        condition_on: Mapping[str, int] | None = None,
+    ) -> None:
+        self.definition = declare(formula, variables, condition_on)
+        if params is not None:
+            self.params.update(params)
+
+    @classmethod
+    def from_definition(cls, definition: Definition) -> Self:
+        """Return a model over an existing definition."""
+        model = cls.__new__(cls)
+        model.definition = definition
+        return model
+
+    def __repr__(self) -> str:
+        return f"Model({self.formula!r})"
+
+    # Declaration
+
+    @property
+    def formula(self) -> str:
+        """The written factors, each with its child at `t` if it repeats."""
+        return self.definition.template.formula
+
+    @property
+    def factors(self) -> list[str]:
+        """Every factor, those that the boundary rule adds included."""
+        return [str(factor) for factor in self.definition.template.factors]
+
+    @property
+    def labels(self) -> dict[str, list[Hashable]]:
+        """The labels of each discrete variable, once known: in declared order, else sorted."""
+        families = self.definition.families.items()
+        return {name: list(family.labels) for name, family in families if family.labels is not None}
+
+    @property
+    def params(self) -> Parameters:
+        """Each factor's table, or named parameters, for reading and assignment."""
+        return Parameters(self)
+
+    @params.setter
+    def params(self, params: Mapping[Key, Any]) -> None:
+        self.params.update(params)
+
+    def tie(
+        self,
+        *factors: Key,
+        parameter: str | None = None,
+        across: str | None = None,
+        states: Iterable[Hashable] | None = None,
+    ) -> Self:
+        """Share parameters between factors, or across the values of a parent, and return the model.
+
+        Values already set become those of the first factor, or of the first tied state.
+
+        Args:
+            parameter: the one parameter to share; by default, all.
+            across: a discrete parent, such as `"s"` or `"s[t-1]"`.
+            states: the labels of that parent that share; by default, all.
+        """
+        self.definition = parameters.tie(self.definition, factors, parameter, across, states)
+        return self
+
+    def randomize(self, seed: Any = None) -> Self:
+        """Draw new parameters, keeping structural zeros and ties, and return the model."""
+        from dagmm import learning
+
+        self.definition = learning.randomize(self.definition, seed)
+        return self
+
+    def copy(self, params: bool = True) -> Self:
+        """Return an independent model.
+
+        Without `params` it has no parameters and no learnt labels, but keeps its structural zeros,
+        ties and stationary starts.
+        """
+        if not params:
+            return self.from_definition(forget_data(self.definition))
+        model = self.from_definition(self.definition)
+        model.report = self.report
+        return model
+
+    # Inference
+
+    def log_likelihood(
+        self,
+        data: Any,
+        per: Literal["sequence", "step"] | None = None,
+        *,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> Any:
+        """Return the natural log of the probability of the data, or `-inf` if it is impossible.
+
+        A float, or with `per` an array: one entry a sequence, or each row given the earlier ones.
+        """
+        if per not in (None, "sequence", "step"):
+            raise ParameterError(f"per is {show(per)}. {choices(per, ['sequence', 'step'])}")
+        definition, (dataset, layout, _) = self._read(data, options)
+        if per == "step":
+            return layout.restore(inference.step_log_likelihood(definition, dataset, engine=engine))
+        scores = inference.log_likelihood(definition, dataset, engine=engine)
+        return scores if per else float(np.add.reduce(scores))
+
+    def filter(
+        self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]
+    ) -> Probabilities:
+        """Return each discrete variable's probabilities at each row, given the rows so far."""
+        return self._marginals(inference.filtered, data, engine, options)
+
+    def smooth(
+        self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]
+    ) -> Probabilities:
+        """Return each discrete variable's probabilities at each row, given all the rows."""
+        return self._marginals(inference.smoothed, data, engine, options)
+
+    def smooth_joint(
+        self,
+        data: Any,
+        variables: str | Sequence[str],
+        *,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> Floats:
+        """Return the joint posterior of several discrete variables at each row.
+
+        Args:
+            variables: a factor, such as `"P(s[t] | s[t-1])"`, for (rows, *its table's axes);
+                or a list such as `["s[t-1]", "s[t]"]`, for one axis each.
+        """
+        definition, (dataset, layout, _) = self._read(data, options)
+        refs = _joint_refs(definition, variables)
+        return layout.restore(inference.smoothed_joint(definition, dataset, refs, engine=engine))
+
+    def decode(
+        self,
+        data: Any,
+        variables: str | Sequence[str] | None = None,
+        *,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> Decoding:
+        """Return the jointly most probable labels of `variables`, summing out the other unknowns.
+
+        By default these are the discrete variables with no values in the data; if there are none,
+        those with gaps.
+        """
+        definition, (dataset, layout, _) = self._read(data, options)
+        variables = [variables] if isinstance(variables, str) else variables
+        codes, log_probs = inference.decode(definition, dataset, variables, engine=engine)
+        return Decoding(definition, layout, codes, log_probs)
+
+    def compile(self, observed: str | Iterable[str] | None = None) -> Plan:
+        """Return the plan for data that holds `observed` (by default, the childless variables).
+
+        Printing it shows the cliques, separators, einsum steps and cost.
+        """
+        observed = self.definition.template.childless if observed is None else observed
+        return inference.plan(
+            self.definition, [observed] if isinstance(observed, str) else observed
+        )
+
+    # Learning
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        by: Any = None,
+        lengths: Any = None,
+        order: Any = None,
+        hidden: str | Iterable[str] | None = (),
+        soft: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Fit the parameters to the data, starting from those already set, and return the model.
+
+        Args:
+            options: `method`, `max_iter`, `tol`, `restarts`, `prior`, `freeze`, `seed`, `progress`
+                and `engine`, as `dagmm.learning.fit` describes them.
+        """
+        from dagmm import learning
+
+        given = DataOptions(by=by, lengths=lengths, order=order, hidden=hidden, soft=soft)
+        definition, reading = self._read(data, given, learn=True)
+        self.definition, self.report = learning.fit(definition, reading.dataset, **options)
+        return self
+
+    def _read(
+        self, data: Any, options: DataOptions, learn: bool = False
+    ) -> tuple[Definition, Reading]:
+        """Read data, and return the definition that goes with it: `fit` learns labels and shapes."""
+        definition = self.definition
+        reading = read(definition.template, definition.families, data, learn=learn, **options)
+        if learn and reading.families != definition.families:
+            definition = replace(definition, families=reading.families)
+            check_table_sizes(definition)
+        return definition, reading
+
+    def _marginals(
+        self, infer: Callable[..., Any], data: Any, engine: str, options: DataOptions
+    ) -> Probabilities:
+        definition, (dataset, layout, _) = self._read(data, options)
+        template = definition.template
+        discrete = [name for name in template.modelled if definition.families[name].discrete]
+        hidden = [name for name in discrete if name not in dataset.columns]
+        gappy = [name for name in discrete if name in dataset.gappy]
+        names = [*hidden, *(name for name in gappy if name not in template.childless)]
+        compute = partial(infer, definition, dataset, engine=engine)
+        return Probabilities(definition, layout, compute(names or gappy or discrete), compute)
+
+
+def _joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:
+    families = definition.families
+    if isinstance(variables, str):
+        parameters.find(definition, variables)
+        written = parse_factor(variables, aligned=False).refs
+        refs = tuple(ref for ref in written if families[ref.name].discrete)
+    else:
+        refs = tuple(map(parse_ref, variables))
+    for ref in refs:
+        known = ref.name in families and families[ref.name].discrete
+        if not known or ref.positional or ref.static != (ref.name in definition.template.statics):
+            raise ParameterError(
+                f"{ref} is not a discrete variable of the model at a time relative to t. "
+                'Write them as the formula does, as in ["s[t-1]", "s[t]"].'
+            )
+    return refs

@@ -1,0 +1,9 @@
+"""What stands behind `model.params` and `model.tie`."""
+
+from dagmm.parameters.access import assign, clear, read
+from dagmm.parameters.keys import Key, find
+from dagmm.parameters.mapping import Parameters
+from dagmm.parameters.shapes import expected_shapes
+from dagmm.parameters.ties import tie
+
+__all__ = ["Key", "Parameters", "assign", "clear", "expected_shapes", "find", "read", "tie"]

@@ -1,0 +1,96 @@
+"""Reading and assigning a factor's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.errors import ParameterError, UnknownName
+from dagmm.parameters.checks import as_array, check_allowed, checked
+from dagmm.parameters.keys import Key, as_written, find, reordered
+from dagmm.parameters.shapes import infer_sizes, parameter_names
+from dagmm.parameters.ties import share_assigned
+from dagmm.stationary import check_stationary, refresh
+from dagmm.wording import listing
+
+
+def read(definition: Definition, key: Key) -> Floats | dict[str, Floats]:
+    """Return a factor's table or named parameters, read-only, with axes in the key's order."""
+    factor = find(definition, key)
+    if factor not in definition.params:
+        raise UnknownName(f"{factor} has no parameters yet. Assign them, fit, or randomize.")
+    params = reordered(definition, definition.params[factor], factor, as_written(key))
+    for array in params.values():
+        array.flags.writeable = False
+    return params["table"] if definition.is_table(factor) else params
+
+
+def assign(definition: Definition, key: Key, value: Any) -> Definition:
+    """Return the definition with one factor's parameters checked and set.
+
+    A dict may name only some parameters of a factor that has the rest already.
+    """
+    factor, written = find(definition, key), as_written(key)
+    if isinstance(value, str) and value == "stationary":
+        check_stationary(definition, factor)
+        supports = {other: mask for other, mask in definition.supports.items() if other != factor}
+        stationary = definition.stationary | {factor}
+        return refresh(replace(definition, supports=supports, stationary=stationary))
+    current = reordered(definition, definition.params.get(factor, {}), factor, written)
+    if not isinstance(value, Mapping):
+        names = parameter_names(definition, factor)
+        if len(names) > 1:
+            raise ParameterError(
+                f"{written} has named parameters. Give a dict of {listing(names)}."
+            )
+        value = {names[0]: value}
+    if (
+        "table" in current
+        and list(value) == ["table"]
+        and _is_view(value["table"], current["table"])
+    ):
+        return definition  # a fitted zero stays free, and a stationary start stationary
+    arrays = current | {name: as_array(written, name, part) for name, part in value.items()}
+    definition = infer_sizes(definition, written, arrays)
+    params = reordered(definition, checked(definition, written, arrays), written, factor)
+    params = {name: _sealed(array) for name, array in params.items()}
+    supports = {other: mask for other, mask in definition.supports.items() if other != factor}
+    if definition.is_table(factor):
+        check_allowed(replace(definition, supports=supports), factor, params["table"])
+        if not params["table"].all():
+            supports[factor] = params["table"] > 0
+    assigned = replace(
+        definition,
+        params={**definition.params, factor: params},
+        supports=supports,
+        stationary=definition.stationary - {factor},
+    )
+    return refresh(share_assigned(assigned, factor))
+
+
+def clear(definition: Definition, key: Key) -> Definition:
+    """Return the definition without one factor's parameters."""
+    factor = find(definition, key)
+    cleared = replace(
+        definition,
+        params={other: value for other, value in definition.params.items() if other != factor},
+        supports={other: mask for other, mask in definition.supports.items() if other != factor},
+        stationary=definition.stationary - {factor},
+        frozen={part: mask for part, mask in definition.frozen.items() if part[0] != factor},
+    )
+    return refresh(cleared)
+
+
+def _is_view(value: Any, array: Floats) -> bool:
+    return isinstance(value, np.ndarray) and value.__array_interface__ == array.__array_interface__
+
+
+def _sealed(array: Floats) -> Floats:
+    array = np.array(array, order="C")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,92 @@
+"""What makes assigned parameters valid."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.errors import ParameterError, UnknownName
+from dagmm.families import Params, flatten
+from dagmm.graph import Factor
+from dagmm.parameters.shapes import expected_shapes
+from dagmm.wording import choices, listing, show
+
+TOLERANCE = 1e-5
+"""How far from one a row may sum: published tables are rounded. It is then scaled to one."""
+
+
+def as_array(factor: Factor, name: str, value: Any) -> Floats:
+    try:
+        array = np.asarray(value)
+        array = array.astype(np.float64) if array.dtype.kind in "biufO" else None
+    except (TypeError, ValueError, OverflowError):
+        array = None
+    if array is None or not np.isfinite(array).all():
+        raise ParameterError(
+            f"The {name} of {factor} is {show(value)}. Give a rectangular array of finite numbers."
+        )
+    return array
+
+
+def checked(definition: Definition, factor: Factor, arrays: Params) -> Params:
+    """Return a factor's parameters if they are complete, well shaped and valid."""
+    shapes = expected_shapes(definition, factor)
+    for name in arrays:
+        if name not in shapes:
+            raise UnknownName(f"{factor} has no parameter {show(name)}. {choices(name, shapes)}")
+    for name, shape in shapes.items():
+        if name in arrays and arrays[name].shape != shape:
+            refs = (
+                factor.refs if definition.is_table(factor) else definition.discrete_parents(factor)
+            )
+            axes = ", ".join(f"{ref} ({definition.size(ref.name)})" for ref in refs)
+            raise ParameterError(
+                f"The {name} of {factor} has shape {arrays[name].shape}, but needs {shape}."
+                + (f" Its leading axes are {axes}, in the order written." if axes else "")
+            )
+    if absent := [name for name in shapes if name not in arrays]:
+        raise ParameterError(f"{factor} also needs {listing(absent)}. Give them in the same dict.")
+    if definition.is_table(factor):
+        return {"table": _normalised(definition, factor, arrays["table"])}
+    params = {name: arrays[name] for name in shapes}
+    try:
+        definition.families[factor.name].check(flatten(params, definition.leading_shape(factor)))
+    except ParameterError as error:
+        raise ParameterError(f"{factor}: {error}") from None
+    return params
+
+
+def _normalised(definition: Definition, factor: Factor, table: Floats) -> Floats:
+    """Return a table whose rows sum to one. Rows that already do keep every bit."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = table.sum(axis=-1, keepdims=True)
+    errors = np.abs(totals - 1)
+    wrong = (table < 0).any(axis=-1) | (errors[..., 0] > TOLERANCE)
+    if wrong.any():
+        row = tuple(np.argwhere(wrong)[0])
+        fault = "has a negative entry" if table[row].min() < 0 else f"sums to {totals[row][0]:.8g}"
+        raise ParameterError(
+            f"{factor} {fault}{_where(definition, factor, row)}. Give probabilities that sum to 1 "
+            f"over the last axis, which is {factor.child}."
+        )
+    return np.where(errors > 1e-12, table / totals, table)
+
+
+def check_allowed(definition: Definition, factor: Factor, table: Floats) -> None:
+    forbidden = (table > 0) & ~definition.support(factor)
+    if forbidden.any():
+        entry = tuple(np.argwhere(forbidden)[0])
+        raise ParameterError(
+            f"{factor} is {table[entry]:.8g}{_where(definition, factor, entry)}, which `allowed` "
+            f"or `start` of {factor.name!r} rules out. Make it 0, or change the declaration."
+        )
+
+
+def _where(definition: Definition, factor: Factor, codes: tuple[int, ...]) -> str:
+    labels = (definition.families[ref.name].labels or () for ref in factor.refs)
+    places = zip(factor.refs, labels, codes, strict=False)
+    text = ", ".join(f"{ref} = {show(names[code])}" for ref, names, code in places)
+    return f" where {text}" if text else ""

@@ -1,0 +1,57 @@
+"""A factor's text as a key: which factor it names, and the order of its axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.errors import UnknownName
+from dagmm.families import Params
+from dagmm.graph import Factor, parse_factor
+from dagmm.parameters.shapes import width
+from dagmm.wording import listing
+
+Key = str | Factor
+
+
+def find(definition: Definition, key: Key) -> Factor:
+    """Return the model's own spelling of the factor that `key` names."""
+    factors = definition.template.factors
+    if factor := definition.template.spelling(written := as_written(key)):
+        return factor
+    related = [str(factor) for factor in factors if factor.name == written.name]
+    raise UnknownName(
+        f"The model has no factor {written}. Choose from: {listing(related or map(str, factors))}."
+    )
+
+
+def as_written(key: Key) -> Factor:
+    """Return the factor that `key` names, its parents in the key's order."""
+    return key if isinstance(key, Factor) else parse_factor(key)
+
+
+def reordered(
+    definition: Definition, params: Params, source: Factor, target: Factor
+) -> dict[str, Floats]:
+    """Return parameters written for one order of a factor's parents in another."""
+    axes = [
+        definition.discrete_parents(source).index(r) for r in definition.discrete_parents(target)
+    ]
+    moved = {
+        name: array.transpose(*axes, *range(len(axes), array.ndim))
+        for name, array in params.items()
+    }
+    inputs, wanted = definition.real_parents(source), definition.real_parents(target)
+    if inputs == wanted or not params:
+        return moved
+    owners = np.repeat(
+        [wanted.index(ref) for ref in inputs], [width(definition, r) for r in inputs]
+    )
+    order, family = np.argsort(owners, kind="stable"), definition.families[source.name]
+    wider = family.shapes(len(order) + 1)
+    for name, shape in family.shapes(len(order)).items():
+        # The axes that run over the real parents are those that one more would lengthen.
+        for axis in np.flatnonzero(np.not_equal(shape, wider[name])):
+            moved[name] = moved[name].take(order, axis=len(axes) + axis)
+    return moved

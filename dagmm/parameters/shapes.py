@@ -1,0 +1,85 @@
+"""The shapes of a factor's parameters, and the sizes that given arrays imply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import prod
+
+from dagmm.definition import Definition
+from dagmm.families import Params
+from dagmm.graph import Factor, Ref
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def expected_shapes(definition: Definition, factor: Factor) -> Shapes:
+    """Return the shape of each parameter of a factor, for its order of parents."""
+    lead = definition.leading_shape(factor)
+    if definition.is_table(factor):
+        return {"table": (*lead, definition.size(factor.name))}
+    inputs = sum(width(definition, ref) for ref in definition.real_parents(factor))
+    shapes = definition.families[factor.name].shapes(inputs)
+    return {name: (*lead, *shape) for name, shape in shapes.items()}
+
+
+def parameter_names(definition: Definition, factor: Factor) -> list[str]:
+    """Return the names of a factor's parameters, which need no sizes to be known."""
+    if definition.is_table(factor):
+        return ["table"]
+    family = definition.families[factor.name]
+    if family.labels is None and family.value_shape is None:
+        family = family.with_labels([0, 1]) if family.discrete else family.with_shape(())
+    return list(family.shapes(len(definition.real_parents(factor))))
+
+
+def width(definition: Definition, ref: Ref) -> int:
+    """Return how many numbers a real parent supplies."""
+    return prod(definition.families[ref.name].value_shape or ())
+
+
+def infer_sizes(definition: Definition, factor: Factor, arrays: Params) -> Definition:
+    """Give a factor's variables of unknown size the sizes that best explain these arrays."""
+    families = dict(definition.families)
+    if not arrays or all(
+        (families[ref.name].labels or families[ref.name].value_shape) is not None
+        for ref in factor.refs
+    ):
+        return definition
+    axes = [*definition.discrete_parents(factor), factor.child]
+    for ref, size in zip(axes, next(iter(arrays.values())).shape, strict=False):
+        if families[ref.name].discrete and families[ref.name].labels is None and size:
+            families[ref.name] = families[ref.name].with_labels(range(size))
+    return min(
+        _guesses(replace(definition, families=families), factor, arrays),
+        key=lambda guess: [
+            name not in arrays or arrays[name].shape != shape
+            for name, shape in expected_shapes(guess, factor).items()
+        ],
+    )
+
+
+def _guesses(definition: Definition, factor: Factor, arrays: Params) -> Iterator[Definition]:
+    """Yield the definition with every unknown value a scalar, then with one or two as vectors."""
+    families = definition.families
+    names = dict.fromkeys(ref.name for ref in (factor.child, *factor.parents))
+    unknown = [n for n in names if not families[n].discrete and families[n].value_shape is None]
+    sizes = sorted({size for array in arrays.values() for size in array.shape if size})
+    inputs = [name for name in unknown if name != factor.name]
+    for shape in [(), *((size,) for size in sizes)] if factor.name in unknown else [()]:
+        shapes = dict.fromkeys(inputs, ()) | (
+            {factor.name: shape} if factor.name in unknown else {}
+        )
+        guess = _with_shapes(definition, shapes)
+        yield guess
+        if len(inputs) == 1:  # with more, no shape says which is the vector
+            parents = guess.real_parents(factor)
+            uses = sum(ref.name == inputs[0] for ref in parents)
+            rest = sum(width(guess, ref) for ref in parents) - uses
+            for width in (size - rest for size in sizes if size - rest > uses):
+                yield _with_shapes(definition, shapes | {inputs[0]: (width // uses,)})
+
+
+def _with_shapes(definition: Definition, shapes: Mapping[str, tuple[int, ...]]) -> Definition:
+    shaped = {name: definition.families[name].with_shape(shape) for name, shape in shapes.items()}
+    return replace(definition, families={**definition.families, **shaped})

@@ -1,0 +1,198 @@
+"""Tying parameters, and keeping them equal under assignment. Fitting pools them by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition, Tie
+from dagmm.errors import ParameterError
+from dagmm.graph import Factor, Ref, parse_factor, parse_ref
+from dagmm.parameters.keys import Key, as_written, find
+from dagmm.parameters.shapes import Shapes, expected_shapes, parameter_names
+from dagmm.stationary import refresh
+from dagmm.wording import choices, listing, show
+
+
+def tie(
+    definition: Definition,
+    keys: Sequence[Key],
+    parameter: str | None = None,
+    across: str | None = None,
+    states: Iterable[Hashable] | None = None,
+) -> Definition:
+    """Return the definition with parameters shared between factors, or across a parent's values."""
+    factors = tuple(dict.fromkeys(find(definition, key) for key in keys))
+    if len(factors) < (2 if across is None else 1) or (across is None and states is not None):
+        raise ParameterError(
+            "A tie needs two factors, or a factor and across=, as in "
+            'tie("P(o[t] | s[t])", parameter="cov", across="s").'
+        )
+    for factor in factors:
+        if parameter not in (None, *(names := parameter_names(definition, factor))):
+            raise ParameterError(
+                f"{factor} has no parameter {show(parameter)}. {choices(parameter, names)}"
+            )
+        if factor in definition.stationary:
+            raise ParameterError(
+                f"{factor} is stationary, so it has no parameters of its own to tie."
+            )
+    if len(factors) > 1:
+        _check_alike(definition, keys, parameter)
+        definition = _add(definition, Tie(factors, parameter))
+    for key in keys if across is not None else ():
+        parent = _parent(definition, key, across)
+        codes = None if states is None else _codes(definition, parent, states)
+        definition = _add(definition, Tie((find(definition, key),), parameter, parent, codes))
+    return refresh(definition)
+
+
+def _check_alike(definition: Definition, keys: Sequence[Key], parameter: str | None) -> None:
+    def form(key: Key) -> object:
+        factor, family = find(definition, key), definition.families[as_written(key).name]
+        names = [parameter] if parameter else parameter_names(definition, factor)
+        order = [factor.parents.index(ref) for ref in as_written(key).parents]
+        return type(family), names, [place for at, place in enumerate(order) if at != place]
+
+    def shapes(key: Key) -> Shapes | None:
+        factor = find(definition, key)
+        families = [definition.families[ref.name] for ref in factor.refs]
+        if any(family.discrete and family.labels is None for family in families):
+            return None
+        if families[-1].value_shape is None and not families[-1].discrete:
+            return {"leading axes": definition.leading_shape(factor)}
+        found = expected_shapes(definition, factor)
+        return {parameter: found[parameter]} if parameter else found
+
+    first, *others = keys
+    for other in others:
+        if form(other) != form(first):
+            raise ParameterError(
+                f"{first} and {other} cannot be tied: they need the same family and parameters, "
+                "and the formula must list their matching parents in the same order."
+            )
+        ours, theirs = shapes(first) or {}, shapes(other) or {}
+        for name in ours.keys() & theirs.keys():
+            if ours[name] != theirs[name]:
+                raise ParameterError(
+                    f"{first} and {other} cannot be tied: the shapes of their {name} are "
+                    f"{ours[name]} and {theirs[name]}. Tie factors of equal shape."
+                )
+
+
+def _parent(definition: Definition, key: Key, across: Any) -> Ref:
+    """Return the discrete parent that `across` names: by name alone, or at the key's own shift."""
+    parents = definition.discrete_parents(find(definition, key))
+    found = [ref for ref in parents if ref.name == across]
+    if not found:
+        child = (key if isinstance(key, Factor) else parse_factor(key, aligned=False)).child
+        wanted = parse_ref(across).shifted(-(child.at or 0))
+        found = [ref for ref in parents if ref == wanted]
+    if len(found) != 1:
+        raise ParameterError(
+            f"across={show(across)} must name one discrete parent of {find(definition, key)}. "
+            f"Choose from: {listing(map(str, parents))}."
+        )
+    return found[0]
+
+
+def _codes(definition: Definition, parent: Ref, states: Iterable[Hashable]) -> tuple[int, ...]:
+    definition.size(parent.name)
+    labels = definition.families[parent.name].labels or ()
+    given = (
+        list(states) if isinstance(states, Iterable) and not isinstance(states, str) else [states]
+    )
+    if not given or any(state not in labels for state in given):
+        raise ParameterError(
+            f"states is {show(states)}. Give a list of labels of {parent.name!r}: {listing(labels)}."
+        )
+    return tuple(sorted({labels.index(state) for state in given}))
+
+
+def share_assigned(definition: Definition, factor: Factor) -> Definition:
+    """Pass a factor's new values to the factors tied to it, and refuse values that break a tie."""
+    definition = _spread(definition, factor)
+    for tie in definition.ties:
+        if tie.across and tie.factors[0] in definition.params:
+            for name, array in _tied(definition, tie, tie.factors[0]).items():
+                if not np.array_equal(array, _levelled(definition, tie, array)):
+                    raise ParameterError(
+                        f"The {name} of {tie.factors[0]} is tied across {tie.across}, but these "
+                        "values differ. Give the tied states the same ones."
+                    )
+    return definition
+
+
+def _add(definition: Definition, tie: Tie) -> Definition:
+    """Return the definition with a tie. Values already set take those of its first member."""
+    definition = replace(definition, ties=tuple(dict.fromkeys([*definition.ties, tie])))
+    source = next((factor for factor in tie.factors if factor in definition.params), None)
+    if source is None:
+        return definition
+    while True:  # levelling for one tie may unsettle another that overlaps it
+        before = definition
+        for other in definition.ties:
+            if other.across and other.factors[0] in definition.params:
+                definition = _level(definition, other)
+        definition = _spread(definition, source)
+        if definition is before:
+            return definition
+
+
+def _tied(definition: Definition, tie: Tie, factor: Factor) -> dict[str, Floats]:
+    params = definition.params[factor]
+    return {name: array for name, array in params.items() if tie.parameter in (None, name)}
+
+
+def _levelled(definition: Definition, tie: Tie, array: np.ndarray) -> np.ndarray:
+    """Return `array` with all the tied states given the values of the lowest."""
+    axis = definition.discrete_parents(tie.factors[0]).index(tie.across)
+    sources = np.arange(array.shape[axis])
+    states = list(tie.states or sources)
+    sources[states] = min(states)
+    return array.take(sources, axis=axis)
+
+
+def _level(definition: Definition, tie: Tie) -> Definition:
+    factor = tie.factors[0]
+    tied = _tied(definition, tie, factor)
+    support = definition.supports.get(factor)
+    levelled = {name: _levelled(definition, tie, array) for name, array in tied.items()}
+    support = None if support is None else _levelled(definition, tie, support)
+    return _spread(_set(definition, factor, levelled, support), factor)
+
+
+def _spread(definition: Definition, source: Factor) -> Definition:
+    for tie in definition.ties:
+        for factor in tie.factors if source in tie.factors and not tie.across else ():
+            if factor in definition.params or tie.parameter in (None, "table"):
+                tied = _tied(definition, tie, source)
+                changed = _set(definition, factor, tied, definition.supports.get(source))
+                definition = definition if changed is definition else _spread(changed, factor)
+    return definition
+
+
+def _set(
+    definition: Definition, factor: Factor, arrays: dict[str, Floats], support: np.ndarray | None
+) -> Definition:
+    """Return the definition with some of a factor's arrays replaced; itself if they are equal."""
+    current = definition.params.get(factor, {})
+    if all(np.array_equal(current.get(name, ()), array) for name, array in arrays.items()):
+        return definition
+    for name, array in arrays.items():
+        if name in current and current[name].shape != array.shape:
+            raise ParameterError(
+                f"The {name} of {factor} has shape {current[name].shape}, so it cannot be tied to "
+                f"one of shape {array.shape}."
+            )
+        array.flags.writeable = False
+    supports = {other: mask for other, mask in definition.supports.items() if other != factor}
+    return replace(
+        definition,
+        params={**definition.params, factor: {**current, **arrays}},
+        supports=supports if support is None else {**supports, factor: support},
+    )

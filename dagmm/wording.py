@@ -1,0 +1,28 @@
+"""Phrases that many error messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+import numpy as np
+
+
+def show(value: object) -> str:
+    """Return a short `repr` of a user's value, without NumPy's type names."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Return the first few values, separated by commas."""
+    shown = [show(value) for value in islice(values, most + 1)]
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."]) or "none"
+
+
+def choices(wrong: object, valid: Iterable[object]) -> str:
+    """Return a sentence that offers the nearest valid name, or else lists them."""
+    valid = list(valid)
+    names = [name for name in valid if isinstance(name, str)]
+    if isinstance(wrong, str) and (near := get_close_matches(wrong[:200], names, n=1)):
+        return f"Did you mean {show(near[0])}?"
+    return f"Choose from: {listing(valid)}."
