@@ -37,3 +37,7 @@ class UnknownName(ParameterError, KeyError):
     """A key names no factor, parameter or variable of the model."""
 
     __str__ = Exception.__str__  # KeyError would quote the message
+
+
+class FileError(DagmmError, OSError):
+    """The operating system refused to read or write a file."""
