@@ -1,0 +1,1 @@
+"""Rewrites that keep a distribution, and decisions of equivalence for every length."""
