@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dagmm.errors import ParameterError
-from dagmm.families.base import Family, Params
+from dagmm.families import Categorical, Family, Params
 from dagmm.graph import Factor, Ref, Template
+from dagmm.limits import check_entries
 
 Mask = NDArray[np.bool_]
 
@@ -75,3 +77,69 @@ class Definition:
 
     def is_table(self, factor: Factor) -> bool:
         return self.families[factor.name].discrete and not self.real_parents(factor)
+
+    def n_inputs(self, factor: Factor) -> int:
+        """Return how many columns a factor's real parents have in all."""
+        shapes = (self.families[ref.name].value_shape for ref in self.real_parents(factor))
+        return sum(prod(shape or ()) for shape in shapes)
+
+    def support(self, factor: Factor) -> Mask:
+        """Return where a discrete child's table may be positive, as a read-only mask of its shape.
+
+        This combines the zeros that the user assigned with the family's `allowed` and `start`.
+        """
+        if (key := ("support", factor)) not in self.memo:
+            shape = (*self.leading_shape(factor), self.size(factor.name))
+            check_entries(prod(shape), f"The table of {factor}", "Use fewer parents or labels.")
+            mask = self._declared(factor, shape) & self.supports.get(factor, True)
+            if not mask.any(-1).all():
+                raise ParameterError(
+                    f"`allowed`, `start` and the assigned zeros leave a row of {factor} with no "
+                    "possible label. Allow at least one in every row."
+                )
+            self.memo[key] = np.broadcast_to(mask, shape)
+        return self.memo[key]
+
+    def _declared(self, factor: Factor, shape: tuple[int, ...]) -> Mask:
+        family, child = self.families[factor.name], factor.child
+        mask = np.ones(shape[-1], dtype=bool)
+        if not isinstance(family, Categorical):
+            return mask
+        first = child.static or (child.positional and child.at == 0)
+        if first and (start := family.start_mask()) is not None:
+            mask = start
+        if family.allowed is None:
+            return mask
+        # A boundary factor allows what the repeating one does for some value of its lost parents.
+        main = self.template.main_factor(factor.name)
+        own = [
+            Ref(ref.name, (ref.at or 0) - (child.at or 0), True)
+            if ref.positional and child.positional and ref not in main.parents
+            else ref
+            for ref in self.discrete_parents(factor)
+        ]
+        parents = self.discrete_parents(main)
+        lost = tuple(axis for axis, ref in enumerate(parents) if ref not in own)
+        if first and Ref(factor.name, -1, True) in parents:
+            return mask
+        allowed = self._allowed(family, main).any(lost)
+        kept = [own.index(ref) for ref in parents if ref in own]
+        added = [axis for axis in range(len(own)) if axis not in kept]
+        return mask & np.expand_dims(allowed.transpose(*np.argsort(kept), len(kept)), added)
+
+    def _allowed(self, family: Categorical, main: Factor) -> Mask:
+        parents, size = self.discrete_parents(main), self.size(main.name)
+        shape, allowed = (*self.leading_shape(main), size), family.allowed
+        if isinstance(allowed, str):
+            previous = Ref(main.name, -1, True)
+            if previous not in parents:
+                raise ParameterError(f"{allowed!r} needs {previous} as a parent in {main}. Add it.")
+            band = np.eye(size, dtype=bool) | np.eye(size, k=1, dtype=bool)
+            allowed = np.expand_dims(band, [i for i, ref in enumerate(parents) if ref != previous])
+        try:
+            return np.broadcast_to(np.asarray(allowed), shape)
+        except ValueError:
+            raise ParameterError(
+                f"`allowed` has shape {np.shape(allowed)}, but the table of {main} has shape "
+                f"{shape}. Give a mask that broadcasts to it."
+            ) from None

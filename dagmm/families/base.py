@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
+from math import prod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
+from dagmm.errors import FormulaError, ParameterError, Unsupported
+from dagmm.families.constraints import Constraints
+from dagmm.families.domains import Domain
 
 Params = Mapping[str, Floats]
 Statistics = dict[str, Floats]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Prior(NamedTuple):
+    """Pseudo-observations: how many each configuration gets, and what `summarize` returned."""
+
+    weight: Floats
+    summary: Any
 
 
 class Family:
@@ -22,6 +35,10 @@ class Family:
 
     A discrete family is handed no values. It returns a log density for each label, as
     (rows, C, K), and receives weights of that shape.
+
+    Inference needs `domains` and `log_density`. Fitting adds `statistics`, `initial` and `update`.
+    The rest is optional. Methods are called from several threads, and on any subset of the
+    configurations, so they keep no state.
     """
 
     discrete: bool = False
@@ -31,6 +48,51 @@ class Family:
     """The data columns that hold a real variable, if not the one of its own name."""
     value_shape: tuple[int, ...] | None = None
     """A real variable's shape, () or (D,), once known."""
+    domains: Mapping[str, Domain] = {}
+    """The set that each parameter lives in."""
+
+    # Declaration
+
+    def with_labels(self, labels: Iterable[Hashable]) -> Self:
+        twin = copy(self)
+        twin.labels = tuple(labels)
+        return twin
+
+    def with_shape(self, value_shape: tuple[int, ...]) -> Self:
+        twin = copy(self)
+        twin.value_shape = tuple(value_shape)
+        return twin
+
+    def shapes(self, n_inputs: int) -> Shapes:
+        """Return each parameter's shape for one configuration: by default, that of a value."""
+        if n_inputs:
+            raise Unsupported(
+                f"{type(self).__name__} takes no real parents. Make them discrete, or use "
+                "Gaussian, GaussianMixture or Categorical for the child."
+            )
+        return dict.fromkeys(self.domains, self.value_shape or ())
+
+    def check(self, params: Params) -> None:
+        """Raise `ParameterError` if any of these parameters is outside its domain."""
+        for name, array in params.items():
+            domain = self.domains[name]
+            if (wrong := domain.violations(array)).any():
+                place = np.unravel_index(wrong.argmax(), wrong.shape)
+                found = np.array2string(np.asarray(array[place]), threshold=12, separator=", ")
+                if domain is Domain.SIMPLEX:
+                    found += f", which sums to {array[place].sum():.9g}"
+                raise ParameterError(f"{name!r} must {domain.value}; row {place[0]} has {found}.")
+
+    def check_values(self, values: Floats) -> tuple[int, str] | None:
+        """Return the first row outside the support and the reason, if any. NaN is a gap."""
+        return None
+
+    def random(self, count: int, n_inputs: int, rng: np.random.Generator) -> Params:
+        """Return random parameters for `count` configurations."""
+        shapes = self.shapes(n_inputs)
+        return {name: self.domains[name].draw((count, *shapes[name]), rng) for name in shapes}
+
+    # Inference
 
     def prepare(self, params: Params) -> Any:
         """Return what `log_density` needs. Called once for each set of parameters."""
@@ -38,16 +100,112 @@ class Family:
 
     def log_density(self, prepared: Any, values: Floats, inputs: Floats) -> Floats:
         """Return the log density of each row under each configuration, as (rows, C)."""
-        raise NotImplementedError
-
-    def statistics(
-        self, prepared: Any, values: Floats, inputs: Floats, weights: Floats
-    ) -> Statistics:
-        """Return sums over the rows, weighted by (rows, C). They add across blocks of data."""
-        raise NotImplementedError
+        raise self._lacks("log_density", "inference")
 
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
     ) -> Floats:
         """Return one draw for each row's configuration, as (rows, D)."""
-        raise NotImplementedError
+        raise self._lacks("sample", "sampling")
+
+    def cdf(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        """Return P(X <= value) for each row, configuration and column, as (rows, C, D)."""
+        raise self._lacks("cdf", "residuals and quantiles")
+
+    def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and the variance of each column, each (rows, C, D)."""
+        raise self._lacks("moments", "forecasts")
+
+    # Fitting
+
+    def statistics(
+        self, prepared: Any, values: Floats, inputs: Floats, weights: Floats
+    ) -> Statistics:
+        """Return sums over the rows, weighted by (rows, C). They add across blocks of data."""
+        raise self._lacks("statistics", "fitting")
+
+    def summarize(self, values: Floats, inputs: Floats, count: int) -> Any:
+        """Return what the prior needs to know of a sample that `count` configurations share."""
+        return None
+
+    def embed(self, values: Floats, inputs: Floats) -> Floats:
+        """Return the rows as points whose clusters suggest states, (rows, any)."""
+        return values
+
+    def initial(
+        self,
+        values: Floats,
+        inputs: Floats,
+        weights: Floats,
+        prior: Prior,
+        rng: np.random.Generator,
+    ) -> Params:
+        """Return starting parameters for a sample with positive weights, (rows, C)."""
+        raise self._lacks("initial", "fitting from no parameters")
+
+    def update(
+        self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
+    ) -> Params:
+        """Return parameters that raise the weighted log density plus `log_prior`.
+
+        `statistics` were taken at `params`. A configuration with no weight keeps its values.
+        """
+        raise self._lacks("update", "fitting")
+
+    def log_prior(self, params: Params, prior: Prior) -> float:
+        return 0.0
+
+    def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
+        """Return the gradient at `params` of what `update` raises."""
+        raise self._lacks("gradient", "direct fitting and standard errors")
+
+    def floors(self, prior: Prior) -> Params:
+        """Return lower bounds for positive parameters, where they are not zero."""
+        return {}
+
+    def units(self, params: Params, prior: Prior) -> Params:
+        """Return, for real parameters that have units, a change that one observation would show."""
+        return {}
+
+    def collapsed(self, params: Params, prior: Prior) -> int:
+        """Count the configurations that have shrunk onto a point, where likelihood has no bound."""
+        return 0
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def _lacks(self, method: str, purpose: str) -> Unsupported:
+        return Unsupported(f"{type(self).__name__} has no `{method}` method, needed for {purpose}.")
+
+
+def flatten(params: Params, leading_shape: tuple[int, ...]) -> dict[str, Floats]:
+    """Merge the axes of the discrete parents into one axis of configurations."""
+    count, axes = prod(leading_shape), len(leading_shape)
+    return {name: array.reshape(count, *array.shape[axes:]) for name, array in params.items()}
+
+
+def unflatten(params: Params, leading_shape: tuple[int, ...]) -> dict[str, Floats]:
+    """Undo `flatten`."""
+    return {name: array.reshape(leading_shape + array.shape[1:]) for name, array in params.items()}
+
+
+def first_row(wrong: np.ndarray, reason: str) -> tuple[int, str] | None:
+    """Return what `check_values` should, given a mask of wrong values."""
+    return (int(wrong.any(1).argmax()), reason) if wrong.any() else None
+
+
+def column_names(columns: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    """Check a family's `columns` argument."""
+    if columns is None:
+        return None
+    listed = isinstance(columns, Iterable) and not isinstance(columns, str)
+    names: tuple[Any, ...] = tuple(columns) if listed else (columns,)
+    if not names or len(set(names)) < len(names) or not (listed or isinstance(columns, str)):
+        raise FormulaError(f"columns={columns!r} must be a list of distinct column names.")
+    return names
+
+
+def choose(probabilities: Floats, rng: np.random.Generator) -> Ints:
+    """Draw one index from each row of probabilities."""
+    cumulative = probabilities.cumsum(-1)
+    return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(-1)

@@ -1,0 +1,31 @@
+"""Conditional distributions, one a file. Nothing here knows of time or graphs."""
+
+from dagmm.families.base import Family, Params, Prior, Statistics, flatten, unflatten
+from dagmm.families.categorical import Categorical, Input
+from dagmm.families.constraints import Constraints
+from dagmm.families.domains import Domain
+from dagmm.families.exponential import ExponentialFamily
+from dagmm.families.gamma import Gamma
+from dagmm.families.gaussian import Gaussian
+from dagmm.families.mixture import GaussianMixture
+from dagmm.families.poisson import Poisson
+from dagmm.families.von_mises import VonMises
+
+__all__ = [
+    "Categorical",
+    "Constraints",
+    "Domain",
+    "ExponentialFamily",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "GaussianMixture",
+    "Input",
+    "Params",
+    "Poisson",
+    "Prior",
+    "Statistics",
+    "VonMises",
+    "flatten",
+    "unflatten",
+]

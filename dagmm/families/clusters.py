@@ -1,0 +1,60 @@
+"""A small k-means for starting values. Importing scikit-learn would take longer than most fits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.families.spread import fill_gaps
+
+_LLOYD_STEPS = 8
+
+
+def standardize(points: Floats) -> Floats:
+    """Centre and scale each column, and draw in outliers, which would each claim a cluster."""
+    points = fill_gaps(points)
+    ordered = np.sort(points, axis=0)
+    low, middle, high = ordered[[len(points) // 200, len(points) // 2, -1 - len(points) // 200]]
+    margin = np.where(high > low, high - low, np.inf) / 2
+    points = np.clip(points, low - margin, high + margin) - middle
+    deviation = points.std(0)
+    # Rounding makes the result, and so every tie between distances, free of the data's units.
+    return np.round(points / np.where(deviation > 0, deviation, 1) * 2**12) / 2**12
+
+
+def cluster(
+    points: Floats, count: int, rng: np.random.Generator, known: Ints | None = None
+) -> Ints:
+    """Return each point's cluster, from greedy k-means++ seeds.
+
+    `known` holds clusters that are already settled, and -1 for the other points.
+    """
+    known = np.full(len(points), -1) if known is None else known
+    norms = np.vecdot(points, points)
+
+    def distances(centres: Floats) -> Floats:
+        return np.maximum(np.vecdot(centres, centres)[:, None] - 2 * centres @ points.T + norms, 0)
+
+    centres, sizes = _means(points, known, count)
+    nearest = distances(centres[sizes > 0]).min(0, initial=4 * norms.max() + 1)
+    for empty in np.flatnonzero(sizes == 0):
+        cumulative = np.cumsum(nearest + 1e-12)
+        draws = rng.random(2 + int(np.log(count)) if empty else 1) * cumulative[-1]
+        candidates = points[np.searchsorted(cumulative, draws)]
+        outcomes = np.minimum(distances(candidates), nearest)
+        best = outcomes.sum(1).argmin()
+        centres[empty], nearest = candidates[best], outcomes[best]
+    labels = known
+    for _ in range(_LLOYD_STEPS):
+        before, labels = labels, np.where(known >= 0, known, distances(centres).argmin(0))
+        if np.array_equal(before, labels):
+            break
+        means, sizes = _means(points, labels, count)
+        centres = np.where(sizes[:, None] > 0, means, centres)
+    return labels
+
+
+def _means(points: Floats, labels: Ints, count: int) -> tuple[Floats, Floats]:
+    members = (labels == np.arange(count)[:, None]).astype(float)
+    sizes = members.sum(1)
+    return members @ points / np.maximum(sizes, 1)[:, None], sizes

@@ -1,0 +1,66 @@
+"""Tied and frozen parameters, as a family's update meets them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dagmm.arrays import Floats, Ints
+
+FROZEN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """Which configurations share each parameter, and which entries may not move.
+
+    Attributes:
+        leaders: for a tied parameter, (C,): the first configuration that shares each one's value.
+        frozen: for a parameter, a mask of its shape. Tied configurations have equal masks.
+    """
+
+    leaders: Mapping[str, Ints] = field(default_factory=dict)
+    frozen: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+
+    def touch(self, name: str) -> bool:
+        return name in self.leaders or name in self.frozen
+
+    def pool(self, name: str, totals: Floats) -> Floats:
+        """Give each configuration the sum of `totals` over those that share `name` with it."""
+        if name not in self.leaders:
+            return totals
+        pooled = np.zeros_like(totals)
+        np.add.at(pooled, self.leaders[name], totals)
+        return pooled[self.leaders[name]]
+
+    def keep(self, name: str, new: Floats, old: Floats) -> Floats:
+        """Return `new` in the shape of `old`, whose frozen entries it takes."""
+        new = new.reshape(old.shape)
+        return np.where(self.frozen[name], old, new) if name in self.frozen else new
+
+    def number(self, name: str, shape: tuple[int, ...]) -> Ints:
+        """Number a parameter's entries: tied ones alike, and frozen ones `FROZEN`."""
+        numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        if name in self.leaders:
+            numbers = numbers[self.leaders[name]]
+        return np.where(self.frozen.get(name, False), FROZEN, numbers)
+
+    def linked(self, names: tuple[str, ...], count: int) -> Ints:
+        """Return the first configuration that a chain of ties on `names` joins each one to."""
+        return components(count, [self.leaders[name] for name in names if name in self.leaders])
+
+
+def components(count: int, partitions: list[Ints]) -> Ints:
+    """Merge partitions of `count` items; return the first item of each item's merged group."""
+    first = np.arange(count)
+    while True:
+        before = first
+        for groups in partitions:
+            lowest = np.full(count, count)
+            np.minimum.at(lowest, groups, first)
+            first = lowest[groups]
+        if np.array_equal(before, first):
+            return first

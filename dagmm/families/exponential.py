@@ -1,0 +1,193 @@
+"""A base for families whose log density is natural parameters times features of the value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dagmm.arrays import Floats
+from dagmm.families.base import Family, Params, Prior, Statistics, column_names
+from dagmm.families.constraints import Constraints
+from dagmm.families.domains import Domain
+from dagmm.families.normal import has_gaps
+from dagmm.families.table import ratio
+
+
+class Natural(NamedTuple):
+    """Natural parameters, (features, C), with those of -inf set to 0 and marked in `forbidden`."""
+
+    finite: Floats
+    forbidden: Floats | None
+
+
+class ExponentialFamily(Family):
+    """log p(x) = natural[0] + natural[1:] . features(x) + log_base(x).
+
+    Subclasses write `domains`, `features`, `natural` and `estimate`, all entry by entry. From
+    these come densities and statistics as one matrix product, gaps, priors, ties, frozen parts and
+    gradients. The columns of a vector are independent, each with its own parameters.
+    """
+
+    def __init__(self, columns: str | Iterable[str] | None = None) -> None:
+        self.columns = column_names(columns)
+        if self.columns:
+            self.value_shape = () if isinstance(columns, str) else (len(self.columns),)
+
+    def features(self, x: Floats) -> Sequence[Floats]:
+        """Return the sufficient statistics of each value."""
+        raise self._lacks("features", "inference")
+
+    def natural(self, params: Params) -> Sequence[Floats]:
+        """Return the constant term, and then each feature's coefficient."""
+        raise self._lacks("natural", "inference")
+
+    def estimate(self, *means: Floats) -> Params:
+        """Return the likeliest parameters, given the mean of each feature."""
+        raise self._lacks("estimate", "fitting")
+
+    def log_base(self, x: Floats) -> Floats | None:
+        """Return the term that no parameter touches, if there is one."""
+        return None
+
+    def pseudo_observations(self, values: Floats) -> ArrayLike:
+        """Return rows that together make one pseudo-observation: by default, the data's own."""
+        return values
+
+    def prepare(self, params: Params) -> Natural:
+        natural = self._natural(params)
+        natural = natural.reshape(len(natural), -1).T
+        forbidden = natural == -np.inf
+        finite = np.ascontiguousarray(np.where(forbidden, 0, natural))
+        return Natural(finite, forbidden.astype(float) if forbidden.any() else None)
+
+    def log_density(self, prepared: Natural, values: Floats, inputs: Floats) -> Floats:
+        features = self._features(values, with_base=True)
+        result = features.T @ np.vstack([prepared.finite, np.ones(prepared.finite.shape[1])])
+        if prepared.forbidden is not None:
+            result[abs(features[:-1].T) @ prepared.forbidden > 0] = -np.inf
+        return result
+
+    def statistics(
+        self, prepared: Natural | None, values: Floats, inputs: Floats, weights: Floats
+    ) -> Statistics:
+        sums = weights.T @ self._features(values).T
+        return {"sums": sums.reshape(len(sums), -1, values.shape[1])}
+
+    def summarize(self, values: Floats, inputs: Floats, count: int) -> Floats:
+        """Return the sums, (features, D), of one pseudo-observation."""
+        rows = np.asarray(self.pseudo_observations(values), dtype=float)
+        rows = np.broadcast_to(rows.reshape(len(rows), -1), (len(rows), values.shape[1]))
+        sums = self._features(rows).sum(1).reshape(-1, values.shape[1])
+        return ratio(sums, sums[0])
+
+    def initial(
+        self,
+        values: Floats,
+        inputs: Floats,
+        weights: Floats,
+        prior: Prior,
+        rng: np.random.Generator,
+    ) -> Params:
+        sums = _with_prior(self.statistics(None, values, inputs, weights), prior)
+        shape = (len(sums), *(self.value_shape or ()))
+        return {name: array.reshape(shape) for name, array in self._estimate(sums).items()}
+
+    def update(
+        self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
+    ) -> Params:
+        sums, (name, *others) = _with_prior(statistics, prior), params
+        shape = params[name].shape
+        numbers = constraints.number(name, shape)
+        if not all(np.array_equal(numbers, constraints.number(other, shape)) for other in others):
+            return self._climb(params, statistics, prior, constraints)
+        used = constraints.pool(name, statistics["sums"])[:, 0].reshape(shape) > 1e-250
+        best = self._estimate(constraints.pool(name, sums))
+        return {
+            name: constraints.keep(name, np.where(used, best[name].reshape(shape), old), old)
+            for name, old in params.items()
+        }
+
+    def log_prior(self, params: Params, prior: Prior) -> float:
+        return float(self._expected(params, prior.weight[:, None, None] * prior.summary).sum())
+
+    def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
+        sums = _with_prior(statistics, prior)
+        flat = {name: array.reshape(len(array), -1) for name, array in params.items()}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = self.score(flat, *sums.swapaxes(0, 1))
+        return {name: found[name].reshape(params[name].shape) for name in params}
+
+    def score(self, params: Params, count: Floats, *sums: Floats) -> Params:
+        """Return the gradient of count * natural[0] + sums . natural[1:].
+
+        The default takes central differences of `natural`, which are good to about 1e-10.
+        """
+        totals, found = np.stack([count, *sums], axis=1), {}
+        for name, array in params.items():
+            step = 1e-5 * (
+                np.maximum(abs(array), 1) if self.domains[name] is Domain.REAL else array
+            )
+            up, down = (self._expected({**params, name: array + h}, totals) for h in (step, -step))
+            found[name] = ratio(up - down, 2 * step)
+        return found
+
+    def _features(self, values: Floats, with_base: bool = False) -> Floats:
+        """Return (features times D, rows), zero at gaps; the base term makes one more row."""
+        seen = ~np.isnan(values.T) if has_gaps(values) else None
+        x = np.ascontiguousarray(values.T)
+        if seen is not None:  # any valid value will do, as it is then multiplied by zero
+            x = np.where(seen, x, np.fmax.reduce(x, axis=None))
+        parts = [np.ones_like(x), *self.features(x)]
+        base = self.log_base(x) if with_base else None
+        if seen is not None:
+            parts, base = [part * seen for part in parts], None if base is None else base * seen
+        if with_base:
+            parts.append(np.zeros_like(x[:1]) if base is None else base.sum(0, keepdims=True))
+        return np.concatenate(parts, dtype=float)
+
+    def _natural(self, params: Params) -> Floats:
+        """Return (C, features, D)."""
+        flat = {name: array.reshape(len(array), -1) for name, array in params.items()}
+        with np.errstate(divide="ignore"):
+            return np.stack(np.broadcast_arrays(*self.natural(flat)), axis=1)
+
+    def _expected(self, params: Params, sums: Floats) -> Floats:
+        return (np.where(sums != 0, self._natural(params), 0) * sums).sum(1)
+
+    def _estimate(self, sums: Floats) -> Params:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.estimate(*ratio(sums[:, 1:], sums[:, :1]).swapaxes(0, 1))
+
+    def _climb(
+        self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
+    ) -> Params:
+        """Maximise numerically, for when the parameters are tied or frozen in different ways."""
+        from dagmm.families.coordinates import Coordinates, ascend
+
+        sums = _with_prior(statistics, prior)
+        space = Coordinates(self, params, constraints, prior, sums[:, 0].mean(1))
+
+        def objective(point: Floats) -> tuple[float, Floats]:
+            trial = space.params(point)
+            gradient = space.pull_back(point, self.gradient(trial, statistics, prior))
+            return float(self._expected(trial, sums).sum()), gradient
+
+        return space.params(ascend(objective, space.size, 200, 0.0)[0])
+
+
+def _with_prior(statistics: Statistics, prior: Prior) -> Floats:
+    return statistics["sums"] + prior.weight[:, None, None] * prior.summary
+
+
+def per_column(params: Params, name: str) -> Floats:
+    """Return a parameter as (C, D)."""
+    return params[name].reshape(len(params[name]), -1)
+
+
+def for_rows(inputs: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """Repeat moments, (C, D), for each row."""
+    shape = (len(inputs), *mean.shape)
+    return np.broadcast_to(mean, shape), np.broadcast_to(variance, shape)

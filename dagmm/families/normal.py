@@ -1,0 +1,195 @@
+"""Normal densities and their weighted moments, computed in two ways.
+
+`Residuals` subtracts each configuration's mean from the data, which is always accurate.
+`Expanded` multiplies the square out, so that all configurations take one matrix product.
+Both keep the rows on the last axis, so every operation runs along a long axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.families import linear
+from dagmm.families.base import Params, Statistics
+
+LOG_2PI = float(np.log(2 * np.pi))
+# The expanded square is out by about 1e-16 times its largest term, so this keeps 1e-10.
+_LARGEST_TERM = 3e5
+_CACHED_ENTRIES = 2**16
+
+
+def pieces(rows: int, width: int) -> Iterator[slice]:
+    """Cut the rows so that a (width, rows) array stays in the processor's cache."""
+    step = max(_CACHED_ENTRIES // width, 128)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
+
+class Residuals:
+    """C normal distributions. It handles real parents and partly missing rows.
+
+    Attributes:
+        level: the means or intercepts, (C, D).
+        cov, precision: (C, D, D) if `full`, else their diagonals.
+    """
+
+    def __init__(self, params: Params, level: Floats, cov: Floats) -> None:
+        self.params, self.level, self.cov, self.full = params, level, cov, cov.ndim == 3
+        count, size = level.shape
+        self.slope = params["slope"].reshape(count * size, -1) if "slope" in params else None
+        if self.full:
+            deviation = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))[:, None]
+            root = np.linalg.cholesky(cov / deviation / deviation.mT)
+            self.whiten = np.linalg.inv(root) / deviation
+            self.precision = self.whiten.mT @ self.whiten
+            log_det = 2 * np.log(np.diagonal(root, axis1=1, axis2=2) * deviation[:, 0]).sum(1)
+        else:
+            self.whiten, self.precision, log_det = cov**-0.5, 1 / cov, np.log(cov).sum(1)
+        self.log_peak = -0.5 * (log_det + size * LOG_2PI)
+        self.width = level.size
+
+    def by_row(self, values: Floats, inputs: Floats) -> Floats:
+        """Return log densities as (rows, C)."""
+        result = np.empty((len(values), len(self.level)))
+        for rows in pieces(len(values), self.width):
+            result[rows] = self.log_density(values[rows], inputs[rows]).T
+        return result
+
+    def log_density(self, values: Floats, inputs: Floats) -> Floats:
+        """Return log densities as (C, rows)."""
+        residuals, correction, _ = self._residuals(values, inputs, None)
+        white = self.whiten @ residuals if self.full else self.whiten[..., None] * residuals
+        return np.einsum("cdn,cdn->cn", white, white) * -0.5 + (self.log_peak[:, None] + correction)
+
+    def moments(self, values: Floats, inputs: Floats, weights: Floats) -> Statistics:
+        """Return sums of products of residuals r and the design z, weighted by (C, rows).
+
+        They are "zz" (C, 1 + R, 1 + R), "rz" (C, D, 1 + R), and "rr" in the shape of `cov`.
+        """
+        weights = np.ascontiguousarray(weights)
+        residuals, _, unseen = self._residuals(values, inputs, weights)
+        design = linear.design(self.params, inputs)
+        weighted = residuals * weights[:, None]
+        squares = weighted @ residuals.mT if self.full else np.vecdot(weighted, residuals)
+        return {
+            "zz": (weights[:, None] * design) @ design.T,
+            "rz": weighted @ design.T,
+            "rr": squares + unseen,
+        }
+
+    def _residuals(
+        self, values: Floats, inputs: Floats, weights: Floats | None
+    ) -> tuple[Floats, Floats | float, Floats | float]:
+        """Return residuals (C, D, rows), with each gap at its expectation given the rest.
+
+        With them come what a row's log density gains because its gaps are summed out, and the
+        weighted sum of the gaps' own covariances.
+        """
+        residuals = np.ascontiguousarray(values.T) - self.level[..., None]
+        if self.slope is not None:
+            residuals -= (self.slope @ inputs.T).reshape(residuals.shape)
+        if not has_gaps(values):
+            return residuals, 0.0, 0.0
+        gaps = np.isnan(values)
+        residuals[:, gaps.T] = 0
+        if not self.full:
+            unseen = 0.0 if weights is None else (weights @ gaps) * self.cov
+            return residuals, 0.5 * (np.log(self.cov) + LOG_2PI) @ gaps.T, unseen
+        pull, counts = self.precision @ residuals, gaps.sum(1)
+        correction, spread = np.zeros((len(pull), len(values))), np.zeros_like(self.cov)
+        for count in np.unique(counts[counts > 0]):
+            rows = np.flatnonzero(counts == count)
+            lost = np.nonzero(gaps[rows])[1].reshape(-1, count)
+            entries = (slice(None), lost, rows[:, None])
+            block = (slice(None), lost[:, :, None], lost[:, None, :])
+            given_rest = np.linalg.inv(self.precision[block])
+            residuals[entries] = -(given_rest @ pull[entries][..., None])[..., 0]
+            correction[:, rows] = 0.5 * (np.linalg.slogdet(given_rest)[1] + count * LOG_2PI)
+            if weights is not None:
+                np.add.at(spread, block, weights[:, rows, None, None] * given_rest)
+        return residuals, correction, spread
+
+
+class Expanded(Residuals):
+    """Log density as natural parameters times the features 1, x and x x', about one centre."""
+
+    def __init__(self, params: Params, level: Floats, cov: Floats) -> None:
+        super().__init__(params, level, cov)
+        size = level.shape[1]
+        weight = np.diagonal(self.precision, axis1=1, axis2=2) if self.full else self.precision
+        self.centre = (level * weight).sum(0) / weight.sum(0)
+        self.offset = offset = level - self.centre
+        if self.full:
+            self.pairs = left, right = np.triu_indices(size)
+            pull = (self.precision @ offset[..., None])[..., 0]
+            square = self.precision[:, left, right] * np.where(left == right, -0.5, -1)
+            reach = abs(offset) + np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
+            largest = np.einsum("ci,cij,cj->c", reach, abs(self.precision), reach)
+        else:
+            pull, square = self.precision * offset, -0.5 * self.precision
+            largest = np.vecdot(pull, offset)
+        constant = self.log_peak - 0.5 * np.vecdot(pull, offset)
+        self.natural = np.concatenate([constant[None], pull.T, square.T])
+        self.accurate = bool(largest.max() < _LARGEST_TERM)
+        if self.accurate:
+            self.width = len(self.natural)
+
+    def by_row(self, values: Floats, inputs: Floats) -> Floats:
+        if not self._applies(values):
+            return super().by_row(values, inputs)
+        result = np.empty((len(values), len(self.level)))
+        for rows in pieces(len(values), self.width):
+            np.matmul(self._features(values[rows]).T, self.natural, out=result[rows])
+        return result
+
+    def log_density(self, values: Floats, inputs: Floats) -> Floats:
+        if not self._applies(values):
+            return super().log_density(values, inputs)
+        return self.natural.T @ self._features(values)
+
+    def moments(self, values: Floats, inputs: Floats, weights: Floats) -> Statistics:
+        if not self._applies(values):
+            return super().moments(values, inputs, weights)
+        offset, size = self.offset, values.shape[1]
+        sums = weights @ self._features(values).T
+        count, first, second = sums[:, :1], sums[:, 1 : 1 + size], sums[:, 1 + size :]
+        own = first - count * offset
+        if self.full:
+            left, right = self.pairs
+            second -= offset[:, left] * first[:, right] + own[:, left] * offset[:, right]
+            squares = np.empty_like(self.cov)
+            squares[:, left, right] = squares[:, right, left] = second
+        else:
+            squares = second - offset * (first + own)
+        return {"zz": count[..., None], "rz": own[..., None], "rr": squares}
+
+    def _applies(self, values: Floats) -> bool:
+        return self.accurate and not has_gaps(values)
+
+    def _features(self, values: Floats) -> Floats:
+        size = values.shape[1]
+        features = np.empty((len(self.natural), len(values)))
+        features[0] = 1
+        centred = np.subtract(values.T, self.centre[:, None], out=features[1 : 1 + size])
+        if not self.full:
+            np.square(centred, out=features[1 + size :])
+            return features
+        start = 1 + size
+        for column in range(size):
+            stop = start + size - column
+            np.multiply(centred[column], centred[column:], out=features[start:stop])
+            start = stop
+        return features
+
+
+def has_gaps(values: Floats) -> bool:
+    return values.shape[1] > 1 and bool(np.isnan(values).any())
+
+
+def normals(params: Params, level: Floats, cov: Floats) -> Residuals:
+    """Return the faster way to evaluate these distributions."""
+    count, size = level.shape
+    few_wide = cov.ndim == 3 and size > 6 * count  # the features would outnumber the residuals
+    return (Residuals if "slope" in params or few_wide else Expanded)(params, level, cov)

@@ -1,0 +1,66 @@
+"""Counts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dagmm.arrays import Floats, Ints
+from dagmm.families.base import Params, first_row
+from dagmm.families.domains import Domain
+from dagmm.families.exponential import ExponentialFamily, for_rows, per_column
+from dagmm.families.table import ratio
+
+_LOG_FACTORIALS = np.log(np.arange(1024).clip(1)).cumsum()
+
+
+class Poisson(ExponentialFamily):
+    """A count with mean `rate`. Its pseudo-observation is a count of one."""
+
+    domains = {"rate": Domain.NON_NEGATIVE}  # noqa: RUF012
+
+    def check_values(self, values: Floats) -> tuple[int, str] | None:
+        wrong = (values < 0) | (values > np.floor(values))
+        return first_row(wrong, "a Poisson count is a whole number, at least 0")
+
+    def features(self, x: Floats) -> Sequence[Floats]:
+        return [x]
+
+    def natural(self, params: Params) -> Sequence[Floats]:
+        return [-params["rate"], np.log(params["rate"])]
+
+    def log_base(self, x: Floats) -> Floats:
+        if x.max(initial=0) < len(_LOG_FACTORIALS):
+            return -_LOG_FACTORIALS[x.astype(np.intp)]
+        from scipy.special import gammaln
+
+        return -gammaln(x + 1)
+
+    def estimate(self, *means: Floats) -> Params:
+        return {"rate": means[0]}
+
+    def score(self, params: Params, count: Floats, *sums: Floats) -> Params:
+        return {"rate": ratio(sums[0], params["rate"]) - count}
+
+    def pseudo_observations(self, values: Floats) -> ArrayLike:
+        return [1.0]
+
+    def embed(self, values: Floats, inputs: Floats) -> Floats:
+        return np.sqrt(values)
+
+    def sample(
+        self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return rng.poisson(per_column(params, "rate")[configurations]).astype(float)
+
+    def cdf(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        from scipy.special import pdtr
+
+        counts = np.floor(values)[:, None]
+        return np.where(counts < 0, 0, pdtr(counts, per_column(params, "rate")))
+
+    def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
+        rate = per_column(params, "rate")
+        return for_rows(inputs, rate, rate)

@@ -1,0 +1,68 @@
+"""A scale for each column of real data, from which Gaussian priors and floors take their units."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.families import linear
+
+FLOOR = 1e-8
+FLOOR_WITH_REPEATS = 1e-3
+FLOOR_OF_CONSTANT = 1e-4
+
+
+class Spread(NamedTuple):
+    """For each column: the variance that pseudo-observations have, and the least one allowed."""
+
+    variance: Floats
+    floor: Floats
+
+
+def fill_gaps(values: Floats) -> Floats:
+    """Put each column's mean in its gaps."""
+    seen = ~np.isnan(values)
+    if seen.all():
+        return values
+    return np.where(seen, values, values.sum(0, where=seen) / np.maximum(seen.sum(0), 1))
+
+
+def unexplained(values: Floats, inputs: Floats) -> Floats:
+    """Return what is left of the values after one regression on the inputs."""
+    if not inputs.shape[1] or len(inputs) < 4 * (1 + inputs.shape[1]):
+        return values
+    design = linear.design(linear.frame(inputs, 1), inputs)
+    filled = fill_gaps(values)
+    origin = filled[0]
+    return values - origin - design.T @ linear.solve(design @ design.T, design @ (filled - origin))
+
+
+def spread(values: Floats, inputs: Floats, count: int) -> Spread:
+    """Estimate the variance that each of `count` states would have if they shared the data evenly.
+
+    The overall variance would be far too large for states that lie well apart. A low quantile of
+    the distances between pairs of rows sees only pairs from one state, and ignores outliers.
+    """
+    left = unexplained(values, inputs)
+    partners = np.random.default_rng(0).permutation(len(values))
+    distances = np.sort(abs(left[partners] - np.roll(left[partners], 1, axis=0)), axis=0)
+    pairs, repeats = (distances >= 0).sum(0), (distances == 0).sum(0)
+    rank = (pairs - repeats) // (4 * count)
+    chosen = distances[np.minimum(repeats + rank, len(values) - 1), np.arange(values.shape[1])]
+    # Near zero, a share q of the distances between normal rows is below q sqrt(pi) deviations.
+    share = (rank + 1) / (pairs - repeats + 1)
+    filled, original = fill_gaps(left), fill_gaps(values)
+    overall = (filled - filled[0]).var(0)
+    variance = np.fmin(np.square(chosen / share) / np.pi, overall) / count**2
+    variance = np.where(chosen > 0, variance, overall / count**2)
+    # Inputs may explain a column exactly, and leave only rounding.
+    variance = np.maximum(variance, 1e-12 * (original - original[0]).var(0) * inputs.shape[1])
+    floor = variance * np.where(repeats > pairs / 100, FLOOR_WITH_REPEATS, FLOOR)
+    # A constant column sits on its floor in every state, so that it favours none.
+    constant = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
+    size = np.where(original[0] != 0, np.square(original[0]), 1)
+    return Spread(
+        np.where(constant, 0, variance), np.where(constant, FLOOR_OF_CONSTANT * size, floor)
+    )

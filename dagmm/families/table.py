@@ -1,0 +1,53 @@
+"""Fitting a table of probabilities from counts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.families.base import Family, Params, Prior, Statistics
+from dagmm.families.constraints import Constraints
+from dagmm.families.domains import Domain
+
+
+class Table(Family):
+    """A categorical variable with only discrete parents. The engine itself scores and counts it.
+
+    Its prior's weight is (C, K): a pseudo-count for each entry, and none for a structural zero.
+    """
+
+    discrete = True
+    domains = {"table": Domain.SIMPLEX}  # noqa: RUF012
+
+    def update(
+        self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
+    ) -> Params:
+        counts = statistics["counts"] + prior.weight
+        return {"table": proportions("table", params["table"], counts, constraints)}
+
+    def log_prior(self, params: Params, prior: Prior) -> float:
+        return weighted_logs(prior.weight, params["table"])
+
+    def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
+        return {"table": ratio(statistics["counts"] + prior.weight, params["table"])}
+
+
+def proportions(name: str, old: Floats, counts: Floats, constraints: Constraints) -> Floats:
+    """Share the mass that is not frozen by the counts. A row with none keeps its old values."""
+    counts, mass = constraints.pool(name, counts), 1.0
+    if name in constraints.frozen:
+        counts = np.where(constraints.frozen[name], 0, counts)
+        mass = np.maximum(1 - old.sum(-1, keepdims=True, where=constraints.frozen[name]), 0)
+    total = counts.sum(-1, keepdims=True)
+    return constraints.keep(name, np.where(total > 0, mass * ratio(counts, total), old), old)
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """Divide, with zero wherever `bottom` is zero."""
+    return top / np.where(bottom == 0, np.inf, bottom)
+
+
+def weighted_logs(weights: Floats, values: Floats) -> float:
+    """Return the sum of weights times logs, taking 0 log 0 as 0."""
+    with np.errstate(divide="ignore"):
+        return float((weights * np.log(np.where(weights > 0, values, 1))).sum())

@@ -1,0 +1,1 @@
+from dagmm.learning.random import randomize
