@@ -76,7 +76,7 @@ def learn_labels(
     codes, values = factorize(column)
     values = [_plain(value) for value in values]
     _refuse_numbers(name, values, codes)
-    labels = list(dict.fromkeys([*_sorted(values), *([] if unknown is None else [unknown])]))
+    labels = list(dict.fromkeys([*sort_labels(values), *([] if unknown is None else [unknown])]))
     index = {label: code for code, label in enumerate(labels)}
     return codes, [index[value] for value in values], labels
 
@@ -87,7 +87,7 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _sorted(values: list[Any]) -> list[Any]:
+def sort_labels(values: list[Any]) -> list[Any]:
     try:
         return sorted(values)
     except TypeError:
