@@ -17,6 +17,7 @@ _EXPORTS = {
     "dagmm.errors": (
         "DagmmError",
         "DataError",
+        "FileError",
         "FormulaError",
         "ImpossibleEvidence",
         "ParameterError",
@@ -26,6 +27,8 @@ _EXPORTS = {
     ),
     "dagmm.families": (
         "Categorical",
+        "Domain",
+        "ExponentialFamily",
         "Family",
         "Gamma",
         "Gaussian",
@@ -34,17 +37,19 @@ _EXPORTS = {
         "Poisson",
         "VonMises",
     ),
+    "dagmm.formats.hmmlearn": ("from_hmmlearn",),
+    "dagmm.formats.model_file": ("load",),
     "dagmm.model": ("Model",),
 }
-_SUBMODULES: dict[str, str] = {}
+_SUBMODULES = ("htk", "plot", "zoo")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = sorted([*_HOMES, *_SUBMODULES])
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        value = import_module(_SUBMODULES[name])
+        value = import_module(f"dagmm.{name}")
     elif name in _HOMES:
         value = getattr(import_module(_HOMES[name]), name)
     else:
@@ -54,4 +59,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted([*_HOMES, *_SUBMODULES])

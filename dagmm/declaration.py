@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from math import prod
 from numbers import Integral
@@ -64,10 +65,9 @@ def forget_data(definition: Definition) -> Definition:
     """Return the definition without its parameters, and without labels that only data gave it."""
     fixed = {ref.name for factor in definition.supports for ref in factor.refs}
     fixed |= {tie.across.name for tie in definition.ties if tie.across and tie.states}
-    families = {
-        name: family
-        if name in fixed or getattr(family, "closed", True)
-        else family.with_labels(None)
-        for name, family in definition.families.items()
-    }
+    families = dict(definition.families)
+    for name, family in definition.families.items():
+        if isinstance(family, Categorical) and not family.closed and name not in fixed:
+            families[name] = copy(family)
+            families[name].labels = None
     return replace(definition, families=families, params={}, frozen={})

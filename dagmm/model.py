@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
@@ -233,6 +234,20 @@ class Model:
         definition, reading = self._read(data, given, learn=True)
         self.definition, self.report = learning.fit(definition, reading.dataset, **options)
         return self
+
+    # Exchange
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as JSON, for `dagmm.load`. The file is replaced at once, or not at all."""
+        from dagmm.formats.model_file import save
+
+        save(self, path)
+
+    def to_hmmlearn(self) -> Any:
+        """Return the hmmlearn model with the same scores. Its labels are places in `labels`."""
+        from dagmm.formats.hmmlearn import to_hmmlearn
+
+        return to_hmmlearn(self)
 
     def _read(
         self, data: Any, options: DataOptions, learn: bool = False

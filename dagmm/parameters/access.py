@@ -38,6 +38,10 @@ def assign(definition: Definition, key: Key, value: Any) -> Definition:
     factor, written = find(definition, key), as_written(key)
     if isinstance(value, str) and value == "stationary":
         check_stationary(definition, factor)
+        if any(factor in tie.factors for tie in definition.ties):
+            raise ParameterError(
+                f'{factor} is tied, so it cannot be "stationary". Give its numbers.'
+            )
         supports = {other: mask for other, mask in definition.supports.items() if other != factor}
         stationary = definition.stationary | {factor}
         return refresh(replace(definition, supports=supports, stationary=stationary))

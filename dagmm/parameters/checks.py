@@ -24,9 +24,9 @@ def as_array(factor: Factor, name: str, value: Any) -> Floats:
         array = array.astype(np.float64) if array.dtype.kind in "biufO" else None
     except (TypeError, ValueError, OverflowError):
         array = None
-    if array is None or not np.isfinite(array).all():
+    if array is None or np.isnan(array).any():
         raise ParameterError(
-            f"The {name} of {factor} is {show(value)}. Give a rectangular array of finite numbers."
+            f"The {name} of {factor} is {show(value)}. Give a rectangular array of numbers, with no NaN."
         )
     return array
 

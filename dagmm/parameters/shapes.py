@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 from dagmm.definition import Definition
-from dagmm.families import Params
+from dagmm.families import Family, Params
 from dagmm.graph import Factor, Ref
 
 Shapes = dict[str, tuple[int, ...]]
@@ -49,7 +50,7 @@ def infer_sizes(definition: Definition, factor: Factor, arrays: Params) -> Defin
     axes = [*definition.discrete_parents(factor), factor.child]
     for ref, size in zip(axes, next(iter(arrays.values())).shape, strict=False):
         if families[ref.name].discrete and families[ref.name].labels is None and size:
-            families[ref.name] = families[ref.name].with_labels(range(size))
+            families[ref.name] = _counted(families[ref.name], size)
     return min(
         _guesses(replace(definition, families=families), factor, arrays),
         key=lambda guess: [
@@ -57,6 +58,13 @@ def infer_sizes(definition: Definition, factor: Factor, arrays: Params) -> Defin
             for name, shape in expected_shapes(guess, factor).items()
         ],
     )
+
+
+def _counted(family: Any, size: int) -> Family:
+    """Return a categorical family with the labels 0 to size - 1, as if they had been declared."""
+    family = family.with_labels(range(size))
+    family.closed = True
+    return family
 
 
 def _guesses(definition: Definition, factor: Factor, arrays: Params) -> Iterator[Definition]:

@@ -1,0 +1,1 @@
+"""Readers and writers of HTK's formats, which `dagmm.htk` makes public."""

@@ -1,0 +1,102 @@
+"""The words of a text model file."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.errors import DagmmError, DataError
+from dagmm.wording import show
+
+_TOKEN = re.compile(
+    r"""<[^<>\s]*>|~[A-Za-z]|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|["'][^\n]*+|[^\s<~]++|\S""",
+    re.ASCII,
+)
+_NUMBERS = re.compile(r"[-+.0-9eE\s]*+", re.ASCII)
+_ESCAPE = re.compile(r"\\([0-3][0-7]{2}|.)")
+
+
+class Tokens:
+    """A cursor. `next` is the coming token: a keyword in capitals, `~x` in lower case, or ""."""
+
+    def __init__(self, content: bytes, source: str) -> None:
+        self.source = source
+        self._text = content.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+        self._move(0)
+
+    def take(self) -> str:
+        if not (token := self.next):
+            raise self.error("more")
+        self._move(self._end)
+        return token
+
+    def accept(self, token: str) -> bool:
+        found = self.next == token
+        if found:
+            self._move(self._end)
+        return found
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.error(token)
+
+    def count(self, low: int = 1, high: int = 32767) -> int:
+        word = self.next
+        if not (word.isascii() and word.isdigit() and len(word) < 10 and low <= int(word) <= high):
+            raise self.error(f"a whole number from {low} to {high}")
+        return int(self.take())
+
+    def numbers(self, count: int) -> Floats:
+        """Return the next `count` numbers, which must be all that stand before the next keyword."""
+        run = _NUMBERS.match(self._text, self._start)
+        words = run[0].split() if run else []
+        if run is None or len(words) != count:
+            self._move(run.end() if run and len(words) < count else self._start)
+            raise self.error(f"{count} numbers, not {len(words)},")
+        try:
+            values = np.array(words, np.float64)
+        except ValueError:
+            values = np.array([np.nan])
+        if not np.isfinite(values).all():
+            raise self.fault("one of the numbers from here on is malformed or too large")
+        self._move(run.end())
+        return values
+
+    def name(self) -> str:
+        word = self.next
+        quoted = word[:1] in "\"'"
+        if not word or word[0] in "<~" or (quoted and (len(word) < 2 or word[-1] != word[0])):
+            raise self.error("a name")
+        self.take()
+        text = _ESCAPE.sub(_unescape, word[1:-1] if quoted else word)
+        return text.encode("latin-1").decode(errors="surrogateescape")
+
+    def error(self, expected: str) -> DagmmError:
+        if not self.next:
+            return self.fault(f"expected {expected} but the file ends; it is truncated")
+        if self.next[0] == ":":
+            return self.fault("binary model files are not supported; save it without -B")
+        return self.fault(f"expected {expected} but found {show(self.next)}")
+
+    def fault(self, reason: str, kind: type[DagmmError] = DataError) -> DagmmError:
+        line = self._text.count("\n", 0, self._start) + 1
+        return kind(f"{self.source}, line {line}: {reason}.")
+
+    def _move(self, place: int) -> None:
+        found = _TOKEN.search(self._text, place)
+        self._start, self._end = found.span() if found else (len(self._text),) * 2
+        word = found[0] if found else ""
+        self.next = word.upper() if word[:1] == "<" else word.lower() if word[:1] == "~" else word
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return chr(int(match[1], 8)) if len(match[1]) == 3 else match[1]
+
+
+def quote(name: str) -> str:
+    """Return a name as HTK writes it: in quotes, with octal escapes for unusual bytes."""
+    codes = name.encode(errors="surrogateescape")
+    plain = (chr(c) if 32 <= c < 127 and chr(c) not in '"\\' else f"\\{c:03o}" for c in codes)
+    return f'"{"".join(plain)}"'

@@ -1,0 +1,129 @@
+"""dagmm's models as an HTK text file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.errors import ParameterError, Unsupported
+from dagmm.families import Categorical, Gaussian, GaussianMixture
+from dagmm.formats.files import PathLike, replacing
+from dagmm.formats.htk.features import kind_code
+from dagmm.formats.htk.grammar import LOG_STEP, LOG_ZERO, SUM_TOLERANCE
+from dagmm.formats.htk.tokens import quote
+from dagmm.formats.standard import Standard, components, standard_parts
+from dagmm.model import Model
+from dagmm.wording import show
+
+
+def write_models(
+    path: PathLike,
+    models: Mapping[str, Model],
+    kind: str = "USER",
+    exit_probability: float | None = None,
+) -> None:
+    """Write standard HMMs, by name, so that HTK's scores equal theirs.
+
+    Args:
+        kind: the features' kind, such as `"MFCC_E_D"`.
+        exit_probability: for models that have none, the chance of leaving from each end state.
+            HTK needs one, and it changes their scores.
+    """
+    named = isinstance(models, Mapping) and models.items()
+    if not (named and all(isinstance(n, str) and n and isinstance(m, Model) for n, m in named)):
+        raise ParameterError("Call write_models(path, models) with a dict from name to Model.")
+    if kind_code(kind) is None:
+        raise ParameterError(f"kind is {show(kind)}. Give an HTK kind, such as 'MFCC_E_D'.")
+    if exit_probability is not None and not 0 < exit_probability < 1:
+        raise ParameterError(f"exit_probability is {exit_probability}. Give one between 0 and 1.")
+    parts = {name: standard_parts(model, "An HTK file") for name, model in models.items()}
+    options = {_options(name, part, kind) for name, part in parts.items()}
+    if len(options) > 1:
+        raise Unsupported("The models of an HTK file need one size and kind of output. Split them.")
+    lines = [*options]
+    for name, part in parts.items():
+        lines += _model(name, part, exit_probability)
+    with replacing(path) as draft:
+        draft.write_text("\n".join(lines) + "\n", "ascii")
+
+
+def _options(name: str, parts: Standard, kind: str) -> str:
+    if isinstance(parts.output, Categorical) and parts.output.end is None:
+        return "~o <STREAMINFO> 1 1 <VECSIZE> 1 <NULLD> <DISCRETE>"
+    if type(parts.output) not in (Gaussian, GaussianMixture):
+        raise Unsupported(
+            f"The output of {show(name)} is {parts.output!r}, but HTK has only Gaussians, their "
+            "mixtures and symbols. Use model.save(path) to keep it."
+        )
+    size = components(parts).mean.shape[-1]
+    return f"~o <STREAMINFO> 1 {size} <VECSIZE> {size} <NULLD> <{kind.upper()}>"
+
+
+def _model(name: str, parts: Standard, exit_probability: float | None) -> Iterator[str]:
+    emitting, transitions = _transitions(name, parts, exit_probability)
+    yield from (f"~h {quote(name)}", "<BEGINHMM>", f"<NUMSTATES> {len(transitions)}")
+    mixture = None if parts.output.discrete else components(parts)
+    for number, state in enumerate(emitting, 2):
+        yield f"<STATE> {number}"
+        if mixture is None:
+            yield from _symbols(parts.emission["table"][state])
+        else:
+            yield from _mixture(*(array[state] for array in mixture))
+    yield from (f"<TRANSP> {len(transitions)}", *map(_numbers, transitions), "<ENDHMM>")
+
+
+def _transitions(
+    name: str, parts: Standard, exit_probability: float | None
+) -> tuple[list[int], Floats]:
+    """Return the emitting states, and HTK's matrix over entry, those, and exit."""
+    end = parts.states.end_weights()
+    end = np.ones(len(parts.start)) if end is None else end
+    emitting = np.flatnonzero((end > 0) | (parts.moves.diagonal() < 1))  # all but exit states
+    start, moves, end = (
+        parts.start[emitting],
+        parts.moves[np.ix_(emitting, emitting)],
+        end[emitting],
+    )
+    if np.abs(moves.sum(axis=1) + end - 1).max() > SUM_TOLERANCE:
+        if exit_probability is None:
+            raise Unsupported(
+                f"In HTK a state's moves and its exit sum to one, and in {show(name)} they do not, "
+                "so no file has its scores. Pass exit_probability=0.1, say, to give its end states "
+                "that chance of leaving."
+            )
+        end = exit_probability * end / end.max()
+        moves = moves * (1 - end[:, None])
+        end = np.where(end > 0, 1 - moves.sum(axis=1), 0)
+    matrix = np.zeros((len(emitting) + 2,) * 2)
+    matrix[:-1, 1:-1] = np.vstack([start, moves])
+    matrix[1:-1, -1] = end
+    matrix[0, -1] = np.delete(parts.start, emitting).sum()
+    return emitting.tolist(), matrix
+
+
+def _symbols(probabilities: Floats) -> Iterator[str]:
+    with np.errstate(divide="ignore"):
+        logs = np.rint(-LOG_STEP * np.log(probabilities)).clip(0, LOG_ZERO - 1)
+    stored = np.where(probabilities > 0, logs, LOG_ZERO).astype(int)
+    yield from (f"<NUMMIXES> {len(stored)}", "<DPROB>", _numbers(stored))
+
+
+def _mixture(weights: Floats, means: Floats, covs: Floats) -> Iterator[str]:
+    size = means.shape[-1]
+    if len(weights) > 1:
+        yield f"<NUMMIXES> {len(weights)}"
+    for number in np.flatnonzero(weights):
+        if len(weights) > 1:
+            yield f"<MIXTURE> {number + 1} {float(weights[number])!r}"
+        yield from (f"<MEAN> {size}", _numbers(means[number]))
+        if covs[number].ndim == 1:
+            yield from (f"<VARIANCE> {size}", _numbers(covs[number]))
+        else:
+            yield f"<INVCOVAR> {size}"
+            yield from (_numbers(row[i:]) for i, row in enumerate(np.linalg.inv(covs[number])))
+
+
+def _numbers(values: np.ndarray) -> str:
+    return " " + " ".join(map(repr, values.tolist()))

@@ -1,0 +1,6 @@
+"""dagmm's own model file: versioned JSON that round-trips exactly, and that runs no code."""
+
+from dagmm.formats.model_file.loading import load
+from dagmm.formats.model_file.saving import save
+
+__all__ = ["load", "save"]
