@@ -78,3 +78,11 @@ class Chain:
     known: Mapping[str, Callable[[Any, Rows], Ints]] = field(default_factory=dict)
     initial: Floats | None = None
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def scopes(self) -> tuple[tuple[Axis, ...], ...]:
+        """The axes of each slot."""
+        return tuple(
+            tuple(dict.fromkeys(axis for term in slot for axis in term.scope))
+            for slot in self.slots
+        )

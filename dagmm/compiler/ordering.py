@@ -1,0 +1,140 @@
+"""Choose the interface of a step and the order of its contractions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from math import prod
+
+import opt_einsum
+
+from dagmm.compiler.plan import Axis, Contraction, Operator, Plan, Scope, Tensor, in_layout_order
+from dagmm.limits import check_entries
+
+_MAX_CLIQUE_ENTRIES = 2**32
+_EXHAUSTIVE_OPERANDS = 7
+
+
+@lru_cache(maxsize=256)
+def plan_step(
+    sizes: tuple[tuple[str, int], ...],
+    scopes: tuple[Scope, ...],
+    *,
+    known: frozenset[str] = frozenset(),
+    maximised: frozenset[str] = frozenset(),
+    kept: Scope = (),
+) -> Plan:
+    """Plan a step that multiplies in one weight over each scope.
+
+    The `maximised` variables are eliminated by max, after the others are summed. The `kept` axes
+    stay in the outgoing message. The plan may add slots after the given ones: they weigh 1.
+    """
+    mentioned = [*(axis for scope in scopes for axis in scope), *(a.shifted(-1) for a in kept)]
+    windows = _windows(mentioned)
+    incoming = [axis for window in windows for axis in window[:-1] or _riders(window)]
+    outgoing = [axis.shifted(1) for axis in incoming]
+    entering = [w[-1] for w in windows if not any(w[-1] in scope for scope in scopes)]
+    padding = [(axis,) for axis in entering if axis.offset is not None]
+
+    builder = _Builder(dict(sizes), known)
+    slots = [builder.tensor(f"w{i}", scope) for i, scope in enumerate([*scopes, *padding])]
+    before = builder.tensor("incoming", incoming)
+    operands = [before, *slots]
+    if maximised:
+        summed = {a for w in windows for a in w if a not in outgoing and a.name not in maximised}
+        operands = builder.sum_out(operands, summed)
+    builder.contract(operands, set(outgoing), "max" if maximised else "sum")
+    after = builder.tensor("outgoing", outgoing)
+    steps = (*builder.steps[:-1], builder.steps[-1]._replace(result=after))
+
+    best = builder.tensor("best", (axis for axis in outgoing if axis.name in maximised))
+    score = Tensor("score", ())
+    closing: tuple[Contraction, ...] = (
+        Contraction(score, (after,), "max" if best.axes else "sum"),
+    )
+    if best.axes and best.axes != after.axes:
+        closing = (Contraction(best, (after,)), Contraction(score, (best,), "max"))
+    return Plan(builder.sizes, tuple(slots), before, after, steps, closing, known)
+
+
+def _windows(axes: Iterable[Axis]) -> list[Scope]:
+    """Return each variable's axes from its earliest offset to its latest, the current row included."""
+    offsets: dict[str, list[int | None]] = {}
+    for axis in axes:
+        offsets.setdefault(axis.name, []).append(axis.offset)
+    windows: list[Scope] = []
+    for name, found in offsets.items():
+        timed = [0, *(offset for offset in found if offset is not None)]
+        span = [None] if None in found else range(min(timed), max(timed) + 1)
+        windows.append(tuple(Axis(name, offset) for offset in span))
+    return windows
+
+
+def _riders(window: Scope) -> Scope:
+    return window if window[0].offset is None else ()
+
+
+class _Builder:
+    """Collects contractions, giving every tensor's axes one order."""
+
+    def __init__(self, sizes: Mapping[str, int], known: frozenset[str]) -> None:
+        self.sizes = sizes
+        self.known = known
+        self.steps: list[Contraction] = []
+
+    def tensor(self, name: str, axes: Iterable[Axis]) -> Tensor:
+        ordered = in_layout_order(axes, self.sizes, self.known)
+        self._check(ordered, "A message")
+        return Tensor(name, ordered)
+
+    def sum_out(self, operands: list[Tensor], summed: set[Axis]) -> list[Tensor]:
+        """Sum each connected group of `summed` axes out of just the operands that hold it."""
+        groups: list[list[Tensor]] = []
+        for operand in operands:
+            own = summed.intersection(operand.axes)
+            linked = [g for g in groups if any(own.intersection(t.axes) for t in g)]
+            groups = [g for g in groups if g not in linked]
+            groups.append([*(tensor for group in linked for tensor in group), operand])
+        results = []
+        for group in groups:
+            axes = {axis for tensor in group for axis in tensor.axes}
+            results.append(
+                self.contract(group, axes - summed, "sum") if axes & summed else group[0]
+            )
+        return results
+
+    def contract(self, operands: list[Tensor], output: set[Axis], operator: Operator) -> Tensor:
+        """Append the pairwise contractions that reduce `operands` to `output`."""
+        pending = list(operands)
+        for chosen in self._path(operands, output):
+            taken = tuple(pending[index] for index in sorted(chosen))
+            pending = [tensor for index, tensor in enumerate(pending) if index not in chosen]
+            later = output.union(*(tensor.axes for tensor in pending))
+            clique = {axis for tensor in taken for axis in tensor.axes}
+            self._check(clique, "A clique", _MAX_CLIQUE_ENTRIES)
+            result = self.tensor(f"x{len(self.steps)}", clique & later)
+            self.steps.append(Contraction(result, taken, operator))
+            pending.append(result)
+        return pending[0]
+
+    def _path(self, operands: list[Tensor], output: set[Axis]) -> list[tuple[int, ...]]:
+        if len(operands) <= 2:
+            return [tuple(range(len(operands)))]
+        axes = dict.fromkeys(axis for tensor in operands for axis in tensor.axes)
+        letters = {axis: opt_einsum.get_symbol(index) for index, axis in enumerate(axes)}
+        sizes = {letters[a]: 1 if a.name in self.known else self.sizes[a.name] for a in axes}
+        inputs = [frozenset(letters[axis] for axis in tensor.axes) for tensor in operands]
+        small = len(operands) <= _EXHAUSTIVE_OPERANDS
+        search = opt_einsum.paths.optimal if small else opt_einsum.paths.greedy
+        path = search(inputs, frozenset(letters[axis] for axis in output), sizes)
+        return [tuple(pair) for pair in path]
+
+    def _check(self, axes: Iterable[Axis], what: str, *limit: int) -> None:
+        axes = list(axes)
+        shown = ", ".join(map(str, axes[:8])) + (", ..." if len(axes) > 8 else "")
+        check_entries(
+            prod(self.sizes[axis.name] for axis in axes),
+            f"{what} of the plan, over {shown},",
+            "Use fewer states, shorter lags or fewer linked chains, or observe more variables.",
+            *limit,
+        )

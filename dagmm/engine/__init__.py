@@ -1,0 +1,34 @@
+"""Run a chain of weights on arrays. Nothing here knows of labels or families."""
+
+from dagmm.compiler import Axis
+from dagmm.engine.chain import Chain, Computed, Lookup, Sequences, Slot, Term
+from dagmm.engine.queries import (
+    decoded,
+    expected,
+    filtered,
+    impossible,
+    log_filtered,
+    log_likelihood,
+    plan,
+    sampled,
+    smoothed,
+)
+
+__all__ = [
+    "Axis",
+    "Chain",
+    "Computed",
+    "Lookup",
+    "Sequences",
+    "Slot",
+    "Term",
+    "decoded",
+    "expected",
+    "filtered",
+    "impossible",
+    "log_filtered",
+    "log_likelihood",
+    "plan",
+    "sampled",
+    "smoothed",
+]

@@ -1,0 +1,55 @@
+"""Cut the rows into blocks that fit in cache."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Ints
+
+
+class Block(NamedTuple):
+    """Some whole sequences, or one stretch of a long one.
+
+    Attributes:
+        rows: its rows of the data.
+        bounds: where each piece of a sequence starts, counted from the block's first row,
+            and then where the last one stops.
+        sequence: the number of the first piece's sequence.
+        position: how far into its sequence the first piece starts.
+        ends: whether the last piece ends its sequence.
+    """
+
+    rows: slice
+    bounds: Ints
+    sequence: int
+    position: int = 0
+    ends: bool = True
+
+    @property
+    def size(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    @property
+    def pieces(self) -> int:
+        return len(self.bounds) - 1
+
+    def part(self, start: int, stop: int) -> Block:
+        """Return these rows, counted from the block's first, of a block with one piece."""
+        rows = slice(self.rows.start + start, self.rows.start + stop)
+        ends = self.ends and stop == self.size
+        return Block(rows, np.array([0, stop - start]), self.sequence, self.position + start, ends)
+
+
+def partition(bounds: Ints, block_rows: int) -> list[Block]:
+    """Group the sequences into blocks of at most `block_rows`; a longer sequence stands alone."""
+    blocks, first, count = [], 0, len(bounds) - 1
+    while first < count:
+        start = int(bounds[first])
+        stop = max(first + 1, int(bounds.searchsorted(start + block_rows, side="right")) - 1)
+        blocks.append(
+            Block(slice(start, int(bounds[stop])), bounds[first : stop + 1] - start, first)
+        )
+        first = stop
+    return blocks

@@ -1,0 +1,109 @@
+"""Contractions of log tensors. Each array has its tensor's axes and then one batch axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.compiler import Contraction, Plan, Tensor
+
+Values = dict[Tensor, Floats]
+
+_LOWEST = -np.finfo(float).max
+_FEW_ENTRIES = 400  # below this, NumPy's cost is its number of calls
+_CHUNK_ENTRIES = 2**22
+_BLAS_ENTRIES = 512
+_TRUSTED = 1e-280
+
+
+def eliminate(array: Floats, count: int, operator: str = "sum") -> Floats:
+    """Reduce the first `count` axes of a log array."""
+    if not count:
+        return array
+    flat = array.reshape(-1, *array.shape[count:])
+    if operator == "max":
+        return np.maximum.reduce(flat)
+    if flat.size < _FEW_ENTRIES:
+        return np.logaddexp.reduce(flat)
+    peak = np.maximum.reduce(flat, initial=_LOWEST)
+    shifted = flat - peak
+    return np.log(np.add.reduce(np.exp(shifted, out=shifted))) + peak
+
+
+def normalised(array: Floats, operator: str = "sum") -> tuple[Floats, Floats]:
+    """Return a log array scaled to a total of one in each batch, and the totals."""
+    total = eliminate(array, array.ndim - 1, operator)
+    return array - np.maximum(total, _LOWEST), total
+
+
+def evaluate(plan: Plan, steps: Iterable[Contraction], values: Values) -> Values:
+    """Run `steps` in order, adding each result to `values`."""
+    for step in steps:
+        values[step.result] = contract(plan, step, [values[tensor] for tensor in step.operands])
+    return values
+
+
+def contract(plan: Plan, step: Contraction, operands: Sequence[Floats]) -> Floats:
+    views, count, shape, size = _layout(plan, step)
+    if size >= _BLAS_ENTRIES and count and step.operator == "sum" and len(operands) == 2:
+        result = _by_einsum(step, operands)
+        if result is not None:
+            return _filled(result, shape)
+    spread = [x.transpose(order)[new] for x, (order, new) in zip(operands, views, strict=True)]
+    if size <= _CHUNK_ENTRIES or not count:
+        return _filled(eliminate(reduce(np.add, spread), count, step.operator), shape)
+    combine = np.maximum if step.operator == "max" else np.logaddexp
+    parts = (
+        eliminate(reduce(np.add, (x[i % len(x)] for x in spread)), count - 1, step.operator)
+        for i in range(plan.sizes[step.eliminated[0].name])
+    )
+    return _filled(reduce(combine, parts), shape)
+
+
+def _filled(result: Floats, shape: tuple[int, ...]) -> Floats:
+    """Broadcast over the axes that no operand had."""
+    if result.shape[:-1] == shape:
+        return result
+    return np.broadcast_to(result, (*shape, result.shape[-1]))
+
+
+@lru_cache(maxsize=4096)
+def _layout(plan: Plan, step: Contraction) -> tuple[list[Any], int, tuple[int, ...], int]:
+    """Return how to view each operand on the clique, with the eliminated axes first."""
+    clique = (*step.eliminated, *step.result.axes)
+    views = [
+        (
+            [*(tensor.axes.index(a) for a in clique if a in tensor.axes), len(tensor.axes)],
+            tuple(slice(None) if a in tensor.axes else None for a in clique),
+        )
+        for tensor in step.operands
+    ]
+    return views, len(step.eliminated), plan.shape(step.result.axes), plan.size(clique)
+
+
+def _by_einsum(step: Contraction, operands: Sequence[Floats]) -> Floats | None:
+    """Contract as probabilities, which BLAS can do, unless that might have lost an entry."""
+    number = {axis: i for i, axis in enumerate(step.clique)}
+    batch = [len(number)]
+    scaled, arguments, shift = [], [], np.zeros(1)
+    for tensor, array in zip(step.operands, operands, strict=True):
+        logs, peak = normalised(array, "max")
+        shift = shift + peak
+        scaled.append(logs)
+        axes = [number[axis] for axis in tensor.axes]
+        shared = array.shape[-1] == 1
+        arguments += [np.exp(logs[..., 0]), axes] if shared else [np.exp(logs), axes + batch]
+    present = {axis for tensor in step.operands for axis in tensor.axes}
+    output = [number[a] for a in step.result.axes if a in present] + batch * (len(shift) > 1)
+    result = np.einsum(*arguments, output, optimize=True)
+    if result.min() < _TRUSTED:
+        smallest = prod(np.exp(x.min(where=x > -np.inf, initial=0)) for x in scaled)
+        if smallest < _TRUSTED:
+            return None
+    result = np.log(result if len(shift) > 1 else result[..., None]) + shift
+    return result[tuple(slice(None) if a in present else None for a in step.result.axes)]

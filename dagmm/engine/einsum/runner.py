@@ -1,0 +1,230 @@
+"""Run a program with NumPy: find each row's messages, then treat all rows as one batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints, Rows
+from dagmm.compiler import Axis, Contraction, Tensor, adjoint_of, backward_steps, needed_steps
+from dagmm.engine.banks import Totals, add_totals
+from dagmm.engine.blocks import Block
+from dagmm.engine.einsum.contract import Values, evaluate, normalised
+from dagmm.engine.einsum.sweeps import by_scan, by_steps
+from dagmm.engine.program import Pass, Program, Run
+
+_BLOCK_ENTRIES = 2**20
+_CALL_SECONDS = 6e-6
+_ENTRY_SECONDS = 4e-9
+
+
+def estimated_seconds(program: Program, rows: int, sequences: int) -> float:
+    """Return roughly how long this engine would take."""
+    costs = _sweep_seconds(program, rows, rows // sequences)
+    return (min(costs) + 1e-4) * (3 if program.query.two_way else 1)
+
+
+def _sweep_seconds(program: Program, rows: int, steps: int) -> tuple[float, float]:
+    """Return the cost of a sweep by scan, and by steps."""
+    plan = program.plan
+    states, work = plan.size(plan.interface), sum(plan.size(s.clique) for s in plan.steps)
+    stepping = steps * (len(plan.steps) + 2) * _CALL_SECONDS + 2 * rows * work * _ENTRY_SECONDS
+    linear = len({step.operator for step in (*plan.steps, *plan.closing) if step.eliminated}) < 2
+    if not linear or rows * states * max(work, states**2) > 2**31:
+        return np.inf, stepping
+    entries = rows * states * (work + states**2)
+    return rows.bit_length() * 6 * _CALL_SECONDS + entries * _ENTRY_SECONDS, stepping
+
+
+class EinsumRunner:
+    """See `Runner`. Logarithms cannot underflow, so this is its own exact form."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.plan = plan = program.plan
+        self.shape = plan.shape(plan.interface)
+        self.states = plan.size(plan.interface)
+        self.operator = "max" if program.query.maximised else "sum"
+
+    def exact(self) -> EinsumRunner:
+        return self
+
+    def block_rows(self) -> int:
+        return max(1, min(2**16, _BLOCK_ENTRIES // self.plan.largest_clique))
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
+    def forward(self, run: Run, block: Block, message: Floats | None) -> Pass:
+        plan, query = self.plan, self.program.query
+        weights = self._weights(run, block)
+        first = self.program.initial.ravel() if message is None else message
+        incoming = self._sweep(weights, plan.steps, plan.incoming, first, block, 1)
+        values = evaluate(plan, plan.steps, {**weights(slice(None)), plan.incoming: incoming})
+        # Each message entered with its largest entry at one, so a row's peak is its growth.
+        outgoing, peaks = normalised(values[plan.outgoing], "max")
+        scores = np.add.reduceat(peaks, block.bounds[:-1])
+        if block.ends:
+            last = {plan.outgoing: outgoing[..., block.bounds[1:] - 1]}
+            scores += evaluate(plan, plan.closing, last)[plan.closing[-1].result]
+        if run.increments is not None:
+            before = normalised(incoming, self.operator)[1]
+            before[block.bounds[:-1]] *= message is not None
+            after = normalised(outgoing, self.operator)[1]
+            run.increments[block.rows] = np.where(peaks > -np.inf, peaks + after - before, peaks)
+        if query.kind == "filter":
+            for output, logs in zip(run.outputs, self._marginals(values, block), strict=True):
+                output[block.rows] = logs if query.logs else np.exp(logs)
+        saved = (weights, values) if query.two_way else None
+        nbytes = sum(value.nbytes for value in values.values())
+        return Pass(block, scores, outgoing[..., -1].ravel(), saved, nbytes)
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
+    def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
+        plan, program, block = self.plan, self.program, done.block
+        weights, values = done.saved
+        if program.query.kind in ("decode", "sample"):
+            return self._trace(run, block, values, message)
+        steps = (*plan.steps, *backward_steps(plan))
+        before, after = adjoint_of(plan.incoming), adjoint_of(plan.outgoing)
+        last = np.zeros(self.states) if message is None else message
+        future = self._sweep(weights, needed_steps(steps, [before]), after, last, block, -1)
+        wanted = [before, *(tensor for step in program.marginals for tensor in step.operands)]
+        values = {**values, after: future}
+        evaluate(plan, [s for s in needed_steps(steps, wanted) if s.result not in values], values)
+        for index, logs in enumerate(self._marginals(values, block)):
+            if program.query.kind == "smooth":
+                run.outputs[index][block.rows] = np.exp(logs)
+            else:
+                add_totals(totals, self._counts(run, block, index, np.exp(logs)))
+        return normalised(values[before], "max")[0][..., 0].ravel()
+
+    def _weights(self, run: Run, block: Block) -> Callable[[Rows], Values]:
+        """Return a function that gives every slot's weights on some rows of the block."""
+        sources: list[tuple[Tensor, Floats, Ints | None]] = []
+        for bank in self.program.banks:
+            if bank.table is None:
+                table, entries = bank.log_weights(run.data, block.rows), None
+            else:
+                table, entries = bank.table, bank.entries(run.data, block.rows)
+            sources.append((bank.tensor, np.ascontiguousarray(np.moveaxis(table, 0, -1)), entries))
+
+        def on_rows(rows: Rows) -> Values:
+            values = {}
+            for tensor, table, entries in sources:
+                if entries is None:
+                    values[tensor] = table[..., rows]
+                else:
+                    picked = entries[rows]
+                    shared = table.size > 1024 and picked.min() == picked.max()
+                    values[tensor] = table.take(picked[:1] if shared else picked, axis=-1)
+            return values
+
+        return on_rows
+
+    def _sweep(
+        self,
+        weights: Callable[[Rows], Values],
+        steps: Sequence[Contraction],
+        source: Tensor,
+        first: Floats,
+        block: Block,
+        way: int,
+    ) -> Floats:
+        """Return the message that enters each row as `source`, going forwards or backwards."""
+
+        def advance(messages: Floats, rows: Rows) -> Floats:
+            values = {**weights(rows), source: messages.reshape(*self.shape, -1)}
+            return evaluate(self.plan, steps, values)[steps[-1].result].reshape(self.states, -1)
+
+        lengths = np.diff(block.bounds)
+        scan, stepping = _sweep_seconds(self.program, block.size, int(lengths.max()))
+        if self.states == 1:
+            messages = np.zeros(block.size)
+        elif stepping < scan:
+            starts = block.bounds[:-1] if way == 1 else block.bounds[1:] - 1
+            messages = by_steps(advance, first, starts, lengths, way)
+        else:
+            transfers = np.empty((self.states, self.states, block.size))
+            for state, basis in enumerate(np.log(np.eye(self.states))):
+                transfers[state] = advance(basis, slice(None))
+            restarts = np.zeros(block.size, bool)
+            restarts[block.bounds[1:-1] - (way == 1)] = True
+            messages = by_scan(transfers[..., ::way], first, restarts[::way], self.operator)
+            messages = messages[:, ::way]
+        return messages.reshape(*self.shape, -1)
+
+    def _marginals(self, values: Values, block: Block) -> list[Floats]:
+        """Return each wanted marginal as normalised logs, (rows, size)."""
+        steps = [step._replace(operator=self.operator) for step in self.program.marginals]  # type: ignore[arg-type]
+        results = evaluate(self.plan, steps, dict(values))
+        logs = (normalised(results[step.result], self.operator)[0] for step in steps)
+        return [x.reshape(-1, block.size).T for x in logs]
+
+    def _counts(self, run: Run, block: Block, index: int, posterior: Floats) -> Totals:
+        bank = self.program.banks[index]
+        if bank.table is None:
+            return bank.collect(run.data, block.rows, posterior.reshape(-1, *bank.shape))
+        size = posterior.shape[1]
+        cells = bank.entries(run.data, block.rows) * np.intp(size) + np.arange(size)[:, None]
+        counts = np.bincount(cells.ravel(), posterior.T.ravel(), bank.table.size)
+        return {index: counts.reshape(bank.table.shape)}
+
+    def _trace(self, run: Run, block: Block, values: Values, state: int | None) -> int:
+        """Choose how each row would reach each outgoing state, then follow the choices back."""
+        plan, rows = self.plan, np.arange(block.size)[:, None]
+        uniforms = None if run.uniforms is None else run.uniforms[block.rows]
+        every = np.unravel_index(np.arange(self.states), self.shape) if self.shape else ()
+        chosen = dict(zip(plan.interface, every, strict=True))
+        self._choose(plan.steps, values, chosen, rows, uniforms)
+        pointers = self._flat(chosen, plan.incoming, (block.size, self.states)).tolist()
+
+        ends = block.bounds[1:, None] - 1
+        final: dict[Axis, Ints] = {}
+        uniforms = None if uniforms is None else uniforms[:, ::-1]
+        self._choose(
+            plan.closing, evaluate(plan, plan.closing, dict(values)), final, ends, uniforms
+        )
+        lasts = self._flat(final, plan.outgoing, ends.shape)[:, 0].tolist()
+        path = [0] * block.size
+        for piece, current in enumerate(lasts if state is None else [state]):
+            for row in range(block.bounds[piece + 1] - 1, block.bounds[piece] - 1, -1):
+                path[row], current = current, pointers[row][current]
+        for output, axis in zip(run.outputs, self.program.traced, strict=True):
+            states = np.broadcast_to(chosen[axis], (block.size, self.states))
+            output[block.rows] = states[rows[:, 0], path]
+        return current
+
+    def _choose(
+        self,
+        steps: Sequence[Contraction],
+        values: Values,
+        chosen: dict[Axis, Ints],
+        rows: Ints,
+        uniforms: Floats | None,
+    ) -> None:
+        """Extend `chosen` to the axes that `steps` eliminate: the best states, or drawn ones."""
+        for draw, step in enumerate(s for s in reversed(steps) if s.eliminated):
+            shape = self.plan.shape(step.eliminated)
+            options = np.unravel_index(np.arange(np.prod(shape))[:, None, None], shape)
+            index = {**chosen, **dict(zip(step.eliminated, options, strict=True))}
+            logs = reduce(
+                np.add,
+                (
+                    values[t][(*(index[a] for a in t.axes), rows % values[t].shape[-1])]
+                    for t in step.operands
+                ),
+            )
+            if uniforms is None:
+                picks = logs.argmax(axis=0)
+            else:
+                sums = np.exp(logs - logs.max(axis=0)).cumsum(axis=0)
+                picks = (sums > uniforms[rows, draw] * sums[-1]).argmax(axis=0)
+            chosen.update(zip(step.eliminated, np.unravel_index(picks, shape), strict=True))
+
+    def _flat(self, chosen: dict[Axis, Ints], tensor: Tensor, shape: tuple[int, ...]) -> Ints:
+        flat = np.zeros(shape, np.intp)
+        for axis in tensor.axes:
+            flat = flat * self.plan.sizes[axis.name] + chosen[axis]
+        return flat

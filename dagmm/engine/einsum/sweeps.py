@@ -1,0 +1,63 @@
+"""Two ways to find the message that enters each row of a block, up to scale."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dagmm.arrays import Floats, Ints
+from dagmm.engine.einsum.contract import eliminate, normalised
+
+_STEPPED_ROWS = 4
+
+
+def by_steps(
+    advance: Callable[[Floats, Ints], Floats], first: Floats, starts: Ints, lengths: Ints, way: int
+) -> Floats:
+    """Advance all pieces together from their `starts`, one row at a time, `way` being 1 or -1."""
+    order = np.argsort(-lengths, kind="stable")
+    starts, lengths = starts[order], lengths[order]
+    messages = np.empty((len(first), lengths.sum()))
+    message = messages[:, starts] = np.broadcast_to(first[:, None], (len(first), len(starts)))
+    for step, active in enumerate(np.searchsorted(-lengths, -np.arange(1, lengths[0]))):
+        rows = starts[:active] + way * step
+        message = normalised(advance(message[:, :active], rows), "max")[0]
+        messages[:, rows + way] = message
+    return messages
+
+
+def by_scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], operator: str) -> Floats:
+    """Multiply (from, to, rows) matrices in pairs, so that NumPy is called only log(rows) times.
+
+    The row after one marked in `restarts` begins again from `first`.
+    """
+    transfers = np.where(restarts, first[:, None], transfers)
+    return _scan(transfers, first[:, None], restarts, operator)
+
+
+def _scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], operator: str) -> Floats:
+    def carried(messages: Floats, rows: slice) -> Floats:
+        # A restart's matrix has equal rows, and must not inherit an impossible past.
+        messages = np.where(restarts[rows], 0.0, messages)
+        products = messages[:, None] + transfers[..., rows]
+        return normalised(eliminate(products, 1, operator), "max")[0]
+
+    count = len(restarts)
+    messages = np.empty((len(first), count))
+    if count <= _STEPPED_ROWS:
+        messages[:, :1] = first
+        for row in range(count - 1):
+            messages[:, row + 1, None] = carried(messages[:, row, None], slice(row, row + 1))
+        return messages
+    even, odd = slice(0, count - 1, 2), slice(1, None, 2)
+    earlier = np.where(restarts[odd], 0.0, transfers[..., even])
+    pairs = eliminate(earlier.swapaxes(0, 1)[:, :, None] + transfers[:, None, :, odd], 1, operator)
+    pairs, paired = normalised(pairs, "max")[0], restarts[even] | restarts[odd]
+    if count % 2:
+        pairs = np.concatenate([pairs, transfers[..., -1:]], axis=-1)
+        paired = np.append(paired, False)
+    messages[:, ::2] = _scan(pairs, first, paired, operator)
+    messages[:, odd] = carried(messages[:, even], even)
+    return messages

@@ -1,0 +1,155 @@
+"""A question put to a chain, compiled, and what an engine must offer to answer it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.compiler import Contraction, Plan, Scope, Tensor, marginal, plan_step
+from dagmm.engine.banks import Bank, Totals
+from dagmm.engine.blocks import Block
+from dagmm.engine.chain import Chain, Sequences
+
+
+class Query(NamedTuple):
+    """What to compute.
+
+    Attributes:
+        scopes: the marginals to return, when filtering or smoothing.
+        maximised: the variables eliminated by max rather than summed.
+        kept: axes to hold in the message beyond those it needs.
+        increments: whether to return what each row adds to the score.
+        logs: whether marginals are returned as logarithms, exact however small.
+    """
+
+    kind: Literal["score", "filter", "smooth", "expect", "decode", "sample"]
+    scopes: tuple[Scope, ...] = ()
+    maximised: frozenset[str] = frozenset()
+    kept: Scope = ()
+    increments: bool = False
+    logs: bool = False
+
+    @property
+    def two_way(self) -> bool:
+        return self.kind not in ("score", "filter")
+
+
+def plan_of(chain: Chain, query: Query) -> Plan:
+    scopes, kept = chain.scopes, query.kept
+    if query.kind == "filter":
+        kept += tuple(axis for scope in query.scopes for axis in scope)
+    else:
+        scopes += tuple(q for q in query.scopes if not any(set(q) <= set(s) for s in scopes))
+    # Only a value that has already been read can narrow its axis.
+    ahead = {a.name for scope in scopes for a in scope if a.offset is None or a.offset > 0}
+    known = frozenset(chain.known) - ahead if chain.initial is None else frozenset()
+    sizes = tuple(chain.sizes.items())
+    return plan_step(sizes, scopes, known=known, maximised=query.maximised, kept=kept)
+
+
+class Program:
+    """A chain and a query with their plan, and the arrays that stay the same from run to run."""
+
+    def __init__(self, chain: Chain, query: Query) -> None:
+        self.known = chain.known
+        self.query = query
+        self.plan = plan = plan_of(chain, query)
+        self.resumes = chain.initial is not None
+        self.initial = _start(plan) if chain.initial is None else chain.initial
+        slots = [*chain.slots, *[()] * (len(plan.slots) - len(chain.slots))]
+        self.banks = [Bank(s, tensor, plan) for s, tensor in zip(slots, plan.slots, strict=True)]
+        self.runs = 0
+        self.memo: dict[Hashable, Any] = {}
+
+    @classmethod
+    def of(cls, chain: Chain, query: Query) -> Program:
+        if query not in chain.memo:
+            chain.memo[query] = cls(chain, query)
+        return chain.memo[query]
+
+    @cached_property
+    def marginals(self) -> tuple[Contraction, ...]:
+        """The contractions whose results are wanted: one for each scope, or for each slot."""
+        plan, query = self.plan, self.query
+        if query.kind == "filter":
+            return tuple(
+                Contraction(Tensor(f"out{i}", plan.ordered(scope)), (plan.outgoing,))
+                for i, scope in enumerate(query.scopes)
+            )
+        scopes = [slot.axes for slot in plan.slots] if query.kind == "expect" else query.scopes
+        return tuple(marginal(plan, scope, f"out{i}") for i, scope in enumerate(scopes))
+
+    @cached_property
+    def traced(self) -> Scope:
+        """The axes whose states a decoded or sampled path reports, one for each variable."""
+        axes = {axis for step in self.plan.steps for axis in step.clique if not axis.offset}
+        wanted = self.query.maximised
+        return self.plan.ordered(axis for axis in axes if not wanted or axis.name in wanted)
+
+    @cached_property
+    def draws(self) -> int:
+        """How many uniform numbers a sampled row uses."""
+        return sum(bool(step.eliminated) for step in (*self.plan.steps, *self.plan.closing))
+
+
+def _start(plan: Plan) -> Floats:
+    message = np.full(plan.shape(plan.incoming.axes), -np.inf)
+    message[tuple(0 if (a.offset or 0) < 0 else slice(None) for a in plan.incoming.axes)] = 0
+    return message
+
+
+@dataclass
+class Run:
+    """One run's data, and the arrays that its blocks fill in, each with a row for a row of data.
+
+    Attributes:
+        outputs: (rows, size) for each marginal, or (rows,) states for each traced axis.
+        uniforms: (rows, draws) random numbers, when sampling.
+    """
+
+    data: Sequences
+    outputs: list[Any] = field(default_factory=list)
+    increments: Floats | None = None
+    uniforms: Floats | None = None
+
+
+class Pass(NamedTuple):
+    """A block's forward pass.
+
+    Attributes:
+        scores: the log weight that each piece adds to its sequence.
+        message: what the next block of the same sequence starts from.
+        saved: what the backward pass needs, in the engine's own form.
+        nbytes: the size of that.
+    """
+
+    block: Block
+    scores: Floats
+    message: Any
+    saved: Any = None
+    nbytes: int = 0
+
+
+class Underflow(Exception):
+    """Scaled arithmetic might have lost a possible state."""
+
+
+class Runner(Protocol):
+    """An engine, ready to run one program a block at a time."""
+
+    def block_rows(self) -> int:
+        """Return how many rows a block should have."""
+
+    def forward(self, run: Run, block: Block, message: Any) -> Pass:
+        """Carry a message, or the initial one for None, across a block. May raise `Underflow`."""
+
+    def backward(self, run: Run, done: Pass, message: Floats | Ints | None, totals: Totals) -> Any:
+        """Carry a backward message or traced state across a block, and write its results."""
+
+    def exact(self) -> Runner:
+        """Return a runner that never raises `Underflow`."""

@@ -1,0 +1,100 @@
+"""Share work among the cores."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from dagmm.errors import ParameterError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_worker = threading.local()
+
+
+class _Abandoned(Exception):
+    """Another thread of the same call failed, or was interrupted."""
+
+
+def thread_count() -> int:
+    """Return `DAGMM_THREADS`, or the number of cores that this process may use."""
+    if getattr(_worker, "failed", None) is not None:
+        return 1
+    if setting := os.environ.get("DAGMM_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ParameterError(f"DAGMM_THREADS is {setting!r}. Set it to 1 or more, or unset it.")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def stop_if_abandoned() -> None:
+    """End this thread's share if the call has failed. Called between blocks."""
+    failed = getattr(_worker, "failed", None)
+    if failed is not None and failed.is_set():
+        raise _Abandoned
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Return `function` of each item, in order. Threads last one call, so forking stays safe."""
+    helpers = min(len(items), thread_count()) - 1 if len(items) > 1 else 0
+    if not helpers:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+    pending, failed = enumerate(items), threading.Event()
+
+    def work() -> None:
+        _worker.failed, index = failed, -1
+        try:
+            for index, item in pending:
+                stop_if_abandoned()
+                results[index] = function(item)
+        except _Abandoned:
+            pass
+        except BaseException as error:
+            errors[index if isinstance(error, Exception) else -1] = error
+            failed.set()
+        finally:
+            _worker.failed = None
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(helpers)]
+    with _single_threaded_blas():
+        try:
+            for thread in threads:
+                thread.start()
+            work()
+            for thread in threads:
+                thread.join()
+        finally:
+            failed.set()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+_blas_owner = threading.Lock()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    # The setting is global: only the first of overlapping calls may change and restore it.
+    if not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _blas_owner.release()

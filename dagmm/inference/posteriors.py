@@ -1,0 +1,94 @@
+"""Posterior probabilities of discrete variables, and draws from them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dagmm import engine as engines
+from dagmm.arrays import Floats, Ints
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.engine import Axis
+from dagmm.errors import ParameterError
+from dagmm.graph import Ref
+from dagmm.inference.binding import bind
+from dagmm.inference.lookahead import beliefs, looks_ahead
+from dagmm.inference.sites import at_position
+
+
+def filtered(
+    definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
+) -> dict[str, Floats]:
+    """Return (rows, K) probabilities given the rows so far; (sequences, K) for a static."""
+    if looks_ahead(definition):
+        axes, joint, increments = beliefs(definition, dataset, names, engine)
+        if increments.min() == -np.inf:
+            raise engines.impossible(dataset, int(increments.argmin()))
+        own = bind(definition, dataset, names, early=True).axes
+        others = [[1 + i for i, axis in enumerate(axes) if axis != own[name]] for name in names]
+        marginals = [joint.sum(tuple(summed)) for summed in others]
+    else:
+        binding = bind(definition, dataset, names)
+        scopes = [(binding.axes[name],) for name in names]
+        marginals = engines.filtered(binding.chain, dataset, scopes, engine)
+    return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))
+
+
+def smoothed(
+    definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
+) -> dict[str, Floats]:
+    """Return (rows, K) probabilities given all rows; (sequences, K) for a static."""
+    binding = bind(definition, dataset, names)
+    scopes = [(binding.axes[name],) for name in names]
+    marginals = engines.smoothed(binding.chain, dataset, scopes, engine)
+    return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))
+
+
+def smoothed_joint(
+    definition: Definition, dataset: Dataset, refs: Sequence[Ref], engine: str = "auto"
+) -> Floats:
+    """Return the joint posterior of relative or static `refs` at each row, as (rows, K1, K2, ...).
+
+    A row from which one of them falls outside the sequence is NaN.
+    """
+    if any(ref.positional for ref in refs) or len(set(refs)) < len(refs):
+        raise ParameterError(
+            f"Cannot take a joint posterior over {', '.join(map(str, refs))}. Name distinct "
+            "variables relative to t; for fixed positions, use model.unroll(n).query."
+        )
+    offsets = [ref.at or 0 for ref in refs]
+    lead = max([0, *offsets])
+    scope = tuple(Axis(ref.name, ref.at).shifted(-lead) for ref in refs)
+    chain = bind(definition, dataset, [ref.name for ref in refs]).chain
+    (joint,) = engines.smoothed(chain, dataset, [scope], engine)
+    joint = np.roll(joint, -lead, axis=0) if lead else joint
+    for position in (*range(-min([0, *offsets])), *range(-lead, 0)):
+        joint[at_position(position)(dataset)] = np.nan
+    return joint
+
+
+def sample_hidden(
+    definition: Definition,
+    dataset: Dataset,
+    names: Collection[str],
+    rng: np.random.Generator,
+    engine: str = "auto",
+) -> dict[str, Ints]:
+    """Return one joint posterior draw of `names` for every sequence, as (rows,) codes."""
+    states = engines.sampled(bind(definition, dataset, names).chain, dataset, rng, engine)
+    return {name: states[name] for name in names}
+
+
+def by_variable(
+    definition: Definition, dataset: Dataset, arrays: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """Keep every row of a repeating variable, and each sequence's last row of a static one."""
+    statics = definition.template.statics
+    return {
+        name: array[dataset.bounds[1:] - 1] if name in statics else array
+        for name, array in arrays.items()
+    }

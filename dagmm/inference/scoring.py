@@ -1,0 +1,45 @@
+"""Log-likelihoods, and the expected statistics that fitting needs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dagmm import engine as engines
+from dagmm.arrays import Floats
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.families import Statistics
+from dagmm.graph import Factor
+from dagmm.inference.binding import bind
+from dagmm.inference.lookahead import beliefs, looks_ahead
+
+
+class Expectation(NamedTuple):
+    """The total log-likelihood, and each reached factor's statistics under the posterior."""
+
+    log_likelihood: float
+    statistics: dict[Factor, Statistics]
+
+
+def log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
+    """Return each sequence's log-likelihood."""
+    return engines.log_likelihood(bind(definition, dataset).chain, dataset, engine)
+
+
+def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
+    """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
+    if looks_ahead(definition):
+        return beliefs(definition, dataset, (), engine).increments
+    return engines.log_filtered(bind(definition, dataset).chain, dataset, engine=engine).increments
+
+
+def expectation(definition: Definition, dataset: Dataset, engine: str = "auto") -> Expectation:
+    """Return the E-step. A table's statistics are its "counts"; a gap in a leaf adds none."""
+    binding = bind(definition, dataset)
+    scores, sums = engines.expected(binding.chain, dataset, engine)
+    statistics = {
+        factor: source.statistics(sums[source.term])
+        for factor, source in binding.factors.items()
+        if source.term in sums
+    }
+    return Expectation(float(scores.sum()), statistics)

@@ -1,0 +1,76 @@
+"""The rows at which boundary factors apply, and the rows that a reference points to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dagmm.arrays import Ints, Rows
+from dagmm.data.dataset import Dataset
+from dagmm.graph import Ref
+
+Where = Callable[[Dataset], Ints]
+Site = tuple[int, int]
+"""A length and a position in sequences of that length. A negative position counts from the end."""
+
+
+def at_sites(sites: frozenset[Site], horizon: int) -> Where:
+    """Return a function that finds these sites' rows. Length `horizon` stands for all from it on."""
+
+    def where(data: Dataset) -> Ints:
+        if len(data.bounds) == 2:
+            return _in_one_sequence(sites, horizon, data.rows)
+        if (key := (sites, horizon)) not in data.memo:
+            data.memo[key] = _rows(sites, horizon, data.bounds)
+        return data.memo[key]
+
+    return where
+
+
+def at_position(position: int) -> Where:
+    """Return a function that finds one position in every sequence that has it."""
+    horizon = position + 1 if position >= 0 else -position
+    return at_sites(frozenset([(horizon, position)]), horizon)
+
+
+@lru_cache(maxsize=4096)
+def _in_one_sequence(sites: frozenset[Site], horizon: int, length: int) -> Ints:
+    return _rows(sites, horizon, np.array([0, length]))
+
+
+def _rows(sites: frozenset[Site], horizon: int, bounds: Ints) -> Ints:
+    starts, stops = bounds[:-1], bounds[1:]
+    classes = np.minimum(stops - starts, horizon)
+    found = [(stops if at < 0 else starts)[classes == length] + at for length, at in sites]
+    return found[0] if len(found) == 1 else np.sort(np.concatenate([bounds[:0], *found]))
+
+
+def sequence_of(data: Dataset, rows: Rows) -> Ints:
+    """Return the number of each row's sequence."""
+    listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    return data.bounds.searchsorted(listed, side="right") - 1
+
+
+def values_at(data: Dataset, ref: Ref, rows: Rows) -> NDArray[Any]:
+    """Return the values of `ref` as seen from each row.
+
+    Where it falls outside the sequence the result is some other row's value, never to be used.
+    """
+    column = data.columns[ref.name]
+    if ref.positional:
+        at = ref.at or 0
+        return column.take(data.bounds[sequence_of(data, rows) + (at < 0)] + at, 0, mode="clip")
+    if not ref.at:
+        return column[rows]
+    if not isinstance(rows, slice):
+        return column.take(rows + ref.at, 0, mode="clip")
+    start, stop = rows.start + ref.at, rows.stop + ref.at
+    inside = column[max(start, 0) : max(stop, 0)]
+    if len(inside) == stop - start:
+        return inside
+    outside = column[rows][len(inside) :]
+    return np.concatenate([outside, inside] if ref.at < 0 else [inside, outside])
