@@ -40,6 +40,8 @@ _EXPORTS = {
     "dagmm.formats.hmmlearn": ("from_hmmlearn",),
     "dagmm.formats.model_file": ("load",),
     "dagmm.model": ("Model",),
+    "dagmm.proofs.independencies": ("same_independencies",),
+    "dagmm.proofs.verdict": ("Verdict",),
 }
 _SUBMODULES = ("htk", "plot", "zoo")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -23,6 +23,7 @@ from dagmm.wording import choices, show
 if TYPE_CHECKING:
     from dagmm.compiler import Plan
     from dagmm.learning import Report
+    from dagmm.proofs.derivation import Derivation
 
 
 class Model:
@@ -38,10 +39,12 @@ class Model:
     Attributes:
         definition: the immutable value that holds the graph, families and parameters.
         report: how the last `fit` went.
+        derivation: the steps of the `reverse` that made this model.
     """
 
     definition: Definition
     report: Report | None = None
+    derivation: Derivation | None = None
 
     def __init__(
         self,
@@ -209,6 +212,20 @@ class Model:
             self.definition, [observed] if isinstance(observed, str) else observed
         )
 
+    # Rewrites
+
+    def reverse(self, edge: str) -> Self:
+        """Return a model with the same joint and one edge, such as `"s[t] -> o[t]"`, reversed.
+
+        Its `derivation` shows the steps. A model with no parameters has only its graph rewritten.
+        """
+        from dagmm.proofs.reversal import reverse
+
+        definition, derivation = reverse(self.definition, edge)
+        model = self.from_definition(definition)
+        model.derivation = derivation
+        return model
+
     # Learning
 
     def fit(
@@ -238,7 +255,7 @@ class Model:
     # Exchange
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model as JSON, for `dagmm.load`. The file is replaced at once, or not at all."""
+        """Write the model as JSON, for `dagmm.load`. The file is replaced atomically."""
         from dagmm.formats.model_file import save
 
         save(self, path)
@@ -252,7 +269,7 @@ class Model:
     def _read(
         self, data: Any, options: DataOptions, learn: bool = False
     ) -> tuple[Definition, Reading]:
-        """Read data, and return the definition that goes with it: `fit` learns labels and shapes."""
+        """Read data, and return its definition too, since `fit` learns labels and shapes."""
         definition = self.definition
         reading = read(definition.template, definition.families, data, learn=learn, **options)
         if learn and reading.families != definition.families:

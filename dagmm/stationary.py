@@ -95,7 +95,7 @@ def _over_histories(moves: Floats) -> Floats:
 
 
 def _equilibrium(matrix: Floats, start: Factor) -> Floats:
-    """Solve p = p @ matrix by state reduction, which never subtracts, so tiny entries stay right."""
+    """Solve p = p @ matrix by state reduction, which never subtracts: tiny entries stay right."""
     recurrent = _recurrent_states(matrix, start)
     reduced = matrix[np.ix_(recurrent, recurrent)]
     for k in range(len(reduced) - 1, 0, -1):

@@ -14,7 +14,7 @@ from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 
 Column = Any
-"""A NumPy array, a list, or a narwhals Series for what NumPy would hold as objects."""
+"""A NumPy array, a list, a string of symbols, or a narwhals Series for what is not numbers."""
 
 BLOCK = 2**17
 """Rows converted at a time, so that temporary arrays stay small whatever the input."""
@@ -30,9 +30,7 @@ def as_column(values: Any) -> Column | None:
         return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
     if isinstance(values, np.ndarray):
         return np.asarray(values) if values.ndim else None
-    if isinstance(values, str):
-        return np.array([values]).view("U1")[: len(values)]
-    if isinstance(values, list):
+    if isinstance(values, list | str):
         return values
     if isinstance(values, tuple | range):
         return list(values)
@@ -43,23 +41,28 @@ def as_column(values: Any) -> Column | None:
     series = nw.from_native(values, allow_series=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return as_column(np.asarray(values))
-    plain = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
-    if isinstance(series.dtype, nw.List | nw.Array):
-        return series.to_list()
-    return series.to_numpy() if plain else series
+    dtype = series.dtype
+    if dtype.is_float() or dtype.is_integer():
+        array = series.to_numpy()  # a gap would make integers floats, and round large ones
+        return array if dtype.is_float() or array.dtype.kind in "iu" else series
+    return series.to_list() if isinstance(dtype, nw.List | nw.Array) else series
+
+
+def is_series(column: Column) -> bool:
+    return not isinstance(column, np.ndarray | list | str)
 
 
 def as_list(column: Column) -> list[Any]:
-    if isinstance(column, list):
-        return column
-    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+    if isinstance(column, np.ndarray):
+        return column.tolist()
+    return column.to_list() if is_series(column) else list(column)
 
 
 def concatenate(parts: Sequence[Any]) -> Column:
     """Join columns end to end, keeping each value's type."""
     kinds = set(map(type, parts))
     if kinds == {str}:
-        return as_column("".join(parts))
+        return "".join(parts)
     if kinds == {np.ndarray}:
         dtypes = set(map(attrgetter("dtype"), parts))
         if len(dtypes) == 1 or all(dtype.kind in "iuf" for dtype in dtypes):
@@ -67,7 +70,12 @@ def concatenate(parts: Sequence[Any]) -> Column:
                 return np.concatenate(parts)
             except ValueError:  # (rows,) beside (rows, 1); other mixtures fail again
                 return np.concatenate([part.reshape(len(part), -1) for part in parts])
-    return list(chain.from_iterable(as_list(as_column(part)) for part in parts))
+    if not kinds <= {list, tuple}:
+        columns = list(map(as_column, parts))
+        if kinds != {np.ndarray} and set(map(type, columns)) == {np.ndarray}:
+            return concatenate(columns)
+        parts = list(map(as_list, columns))
+    return list(chain.from_iterable(parts))
 
 
 def is_missing(value: object) -> bool:
@@ -102,25 +110,33 @@ def recode(codes: Ints, lookup: Sequence[int] | Ints) -> Ints:
 
 
 def as_floats(column: Column) -> Floats:
-    """Return real numbers with NaN for gaps. Raises `ValueError` or `TypeError` for other values."""
+    """Return real numbers with NaN for gaps, or raise `ValueError` or `TypeError`."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
         return column.astype(np.float64, copy=False)
-    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
-        raise TypeError(column.dtype)
+    if isinstance(column, str) or (isinstance(column, np.ndarray) and column.dtype.kind in "Mm"):
+        raise TypeError("not numbers")
     rows = as_list(column)
     try:
         return np.array(rows, np.float64)
     except (TypeError, ValueError):  # pandas' NA, or None for a whole vector
-        filled = [None if np.ndim(row) == 0 and is_missing(row) else row for row in rows]
+        filled = [_without_na(row) for row in rows]
         gap = np.full(next((np.shape(row) for row in filled if row is not None), ()), np.nan)
         return np.array([gap if row is None else row for row in filled], np.float64)
 
 
+def _without_na(value: Any) -> Any:
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_without_na(entry) for entry in value]
+    return None if is_missing(value) else value
+
+
 def _factorize(column: Column) -> tuple[Ints, list[Any]]:
     """Return indices into a list of the distinct values; -1 may stand for a gap."""
+    if isinstance(column, str) and len(column) > 200:
+        return _factorize_array(np.array([column]).view("U1"))
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
         return _factorize_array(column)
-    if isinstance(column, np.ndarray | list):
+    if not is_series(column):
         index = dict.fromkeys(column, 0)
         index.update(zip(index, range(len(index)), strict=True))
         return np.fromiter(map(index.__getitem__, column), np.intp, len(column)), list(index)
@@ -129,21 +145,17 @@ def _factorize(column: Column) -> tuple[Ints, list[Any]]:
         return codes, distinct.tolist()
     import narwhals as nw
 
-    if isinstance(column.dtype, nw.Categorical | nw.Enum):
-        column = column.cast(nw.String) if column.implementation.is_polars() else _plain(column)
-    values = column.drop_nulls().unique().to_list() if column.null_count() < len(column) else []
-    if not values:
+    if column.null_count() == len(column):
         return np.full(len(column), MISSING), []
+    if column.implementation.is_pyarrow():
+        coded = column.to_arrow().dictionary_encode()
+        if isinstance(column.dtype, nw.Categorical):  # its dictionary may list values never used
+            used = coded.indices.dictionary_encode()
+            coded = coded.from_arrays(used.indices, coded.dictionary.take(used.dictionary))
+        return coded.indices.fill_null(MISSING).to_numpy(), coded.dictionary.to_pylist()
+    values = column.drop_nulls().unique().to_list()
     coded = column.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
     return coded.to_numpy(), values
-
-
-def _plain(column: Column) -> Column:
-    """Return an Arrow dictionary column as its values."""
-    import narwhals as nw
-
-    native = column.to_native()
-    return nw.from_native(native.cast(native.type.value_type), series_only=True)
 
 
 def _factorize_array(array: np.ndarray) -> tuple[Ints, list[Any]]:

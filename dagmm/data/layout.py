@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dagmm.arrays import Ints
-from dagmm.data.columns import Column, as_column, factorize, recode
+from dagmm.data.columns import Column, as_column, as_floats, factorize, is_series, recode
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.data.tables import Table
 from dagmm.errors import DataError
@@ -51,11 +51,18 @@ def key_names(keys: Any) -> list[Hashable]:
     """Return the columns that `by` or `order` names."""
     if keys is None or keys is False:
         return []
-    if isinstance(keys, list | tuple) and all(isinstance(key, Hashable) for key in keys):
-        return list(keys)
-    if not isinstance(keys, Hashable):
+    names = list(keys) if isinstance(keys, list | tuple) else [keys]
+    if not _hashable(names):
         raise DataError(f"by= and order= take column names, not {show(keys)}. Add it as a column.")
-    return [keys]
+    return names
+
+
+def _hashable(values: Iterable[Any]) -> bool:
+    try:
+        set(values)
+    except TypeError:
+        return False
+    return True
 
 
 def lay_out(table: Table, by: Any, lengths: Any, order: Any) -> Layout:
@@ -96,29 +103,33 @@ def _key(table: Table, name: Hashable, argument: str) -> Column:
             + choices(name, table.names)
         )
     column = table.column(name)
-    if getattr(column, "ndim", 1) != 1 or not isinstance(column[0], Hashable):
+    column = list(column) if isinstance(column, str) else column
+    if not _hashable(column if isinstance(column, list) else [column[0]]):
         raise DataError(f"Column {show(name)} has several values a row. Give {argument}= one.")
     return column
 
 
 def _cut(lengths: Any, rows: int) -> Ints:
-    counts = np.asarray(as_column(lengths))
-    if counts.ndim != 1 or counts.dtype.kind not in "iuf" or np.any(counts != np.floor(counts)):
+    try:
+        counts = as_floats(as_column(lengths))
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        counts = np.array(np.nan)
+    if counts.ndim != 1 or np.any(counts != np.floor(counts)):
         raise DataError(f"lengths is {show(lengths)}. Give a list of whole numbers.")
     if len(counts) and counts.min() < 1:
         raise DataError(
-            f"Sequence {counts.argmin()} has {counts.min()} rows. Every sequence needs at least "
+            f"Sequence {counts.argmin()} has {counts.min():.0f} rows. Every sequence needs "
             "one: leave the empty ones out."
         )
-    if (total := counts.sum(dtype=np.float64)) != rows:
+    if (total := counts.clip(max=2**53).sum()) != rows:
         raise DataError(f"lengths add up to {total:.0f}, but the data has {rows} rows.")
     bounds = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=bounds[1:], dtype=np.int64)
+    bounds[1:] = counts.cumsum()
     return bounds
 
 
 def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any], Ints | None]:
-    """Return bounds, ids and order. Only the first row of each run of equal ids is looked up."""
+    """Return bounds, ids and order. Only the first row of each run of an id is looked up."""
     rows = len(columns[0])
     changes = np.logical_or.reduce([_changes(column) for column in columns])
     starts = np.append(0, np.flatnonzero(changes) + 1)
@@ -148,7 +159,7 @@ def _changes(column: Column) -> np.ndarray:
     """Return, for each row but the first, whether it may differ from the one before."""
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
         return column[1:] != column[:-1]
-    if isinstance(column, np.ndarray | list) or not _compares_natively(column):
+    if not (is_series(column) and _compares_natively(column)):
         return _changes(factorize(column)[0])
     return (column[1:] != column[:-1]).to_numpy().astype(bool, copy=False)
 
@@ -156,7 +167,9 @@ def _changes(column: Column) -> np.ndarray:
 def _compares_natively(series: Column) -> bool:
     import narwhals as nw
 
-    return series.dtype == nw.String and not series.null_count()
+    if series.implementation.is_pandas_like() and series.to_native().dtype == object:
+        return False
+    return isinstance(series.dtype, nw.String | nw.Categorical) and not series.null_count()
 
 
 def _take(column: Column, rows: Ints) -> Column:
@@ -179,7 +192,7 @@ def _sort(table: Table, names: list[Hashable], layout: Layout) -> Ints | None:
 def _sortable(column: Column, name: Hashable) -> np.ndarray:
     if isinstance(column, np.ndarray) and column.dtype.kind in "biufMm":
         times, gaps = column, column != column
-    elif not isinstance(column, np.ndarray | list) and _sorts_natively(column):
+    elif is_series(column) and _sorts_natively(column):
         gaps = column.is_null().to_numpy()
         times = gaps if gaps.any() else column.rank("dense").to_numpy()
     else:

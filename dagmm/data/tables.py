@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -56,7 +57,12 @@ def as_table(data: Any, template: Template, families: Mapping[str, Family]) -> T
     if column is None:
         raise DataError(f"Cannot read {show(data)} as data. {_FORMS}")
     columns = {_bare_name(template): column}
-    return Table(columns, len(column), columns.__getitem__)
+    return Table(columns, len(column), columns.__getitem__, indexes=_indexes(data))
+
+
+def _indexes(data: Any) -> tuple[Any, ...]:
+    """Return the index of a pandas table or series."""
+    return (data.index,) if hasattr(data, "iloc") else ()
 
 
 def _bare_name(template: Template) -> str:
@@ -84,17 +90,17 @@ def _holds_sequences(items: Any, family: Family) -> bool:
     first = next((item for item in items if item is not None), None)
     if not hasattr(first, "__len__"):
         return False
-    if isinstance(first, str | bytes | tuple) and family.discrete:
-        labels = set(family.labels or ()) - {getattr(family, "unknown", None)}
-        if any(isinstance(label, bytes | tuple) or len(str(label)) > 1 for label in labels):
-            return isinstance(first, tuple) and first not in labels
-        return not all(len(item) == 1 for item in items if isinstance(item, str)) or (
-            isinstance(first, tuple)
-        )
-    shape = (len(family.columns),) if family.columns else family.value_shape
-    if shape and np.shape(first[:1]) == (1,):
-        return any(len(item) != shape[0] for item in items if item is not None)
-    return True
+    if family.discrete and isinstance(first, str):
+        words = {item for item in items if isinstance(item, str) and len(item) != 1}
+        labels = family.labels or ()
+        letters = sum(isinstance(label, str) and len(label) == 1 for label in labels)
+        return bool(words) and 2 * letters >= len(labels) and words.isdisjoint(labels)
+    if family.discrete:
+        return not (isinstance(first, tuple | bytes) and first in (family.labels or ()))
+    flat = not hasattr(next(iter(first), None), "__len__")
+    if flat and family.value_shape and family.value_shape[0] > 1:
+        return False
+    return not (flat and family.value_shape and set(map(np.shape, items)) <= {(1,), ()})
 
 
 def _single(data: Any, template: Template) -> Table:
@@ -106,19 +112,19 @@ def _single(data: Any, template: Template) -> Table:
         frame = nw.from_native(data, eager_only=True)
     except (TypeError, nw.exceptions.DuplicateError) as error:
         raise DataError(f"Cannot read this {type(data).__name__}: {error} {_FORMS}") from None
-    index = nw.maybe_get_index(frame)
     return Table(
         frame.columns,
         len(frame),
         lambda name: as_column(frame.get_column(name)),
-        indexes=() if index is None else (index,),
+        indexes=_indexes(data),
     )
 
 
 def _from_mapping(data: Mapping[Any, Any], template: Template) -> Table:
+    # The length comes from a variable's column if there is one, and never from a static's.
     timed = [name for name in template.names if name in data and name not in template.statics]
-    sized = (name for name in data if name not in template.statics and not np.isscalar(data[name]))
-    ruler = next((name for name in (*timed, *sized) if as_column(data[name]) is not None), None)
+    others = (name for name in data if name not in template.names and not np.isscalar(data[name]))
+    ruler = next((name for name in chain(timed, others) if _is_sized(data[name])), None)
     if ruler is None:
         raise DataError(
             f"The dict has no column of values (its keys: {listing(data)}). "
@@ -128,11 +134,11 @@ def _from_mapping(data: Mapping[Any, Any], template: Template) -> Table:
 
     def fetch(name: Hashable) -> Column:
         value = data[name]
-        timeless = name in template.statics or name not in template.names
-        column = None if timeless and isinstance(value, str) else as_column(value)
-        if column is None and timeless:
+        static, column = name in template.statics, as_column(value)
+        single = column is None or (isinstance(value, str) and (static or len(value) != rows))
+        if single and name not in timed:
             return [value] * rows
-        if column is not None and len(column) == 1 and name in template.statics:
+        if static and column is not None and len(column) == 1:
             return [column[0]] * rows
         if column is None or len(column) != rows:
             found = "a single value" if column is None else f"{len(column)} rows"
@@ -142,7 +148,11 @@ def _from_mapping(data: Mapping[Any, Any], template: Template) -> Table:
             )
         return column
 
-    return Table(data, rows, fetch)
+    return Table(data, rows, fetch, indexes=_indexes(data[ruler]))
+
+
+def _is_sized(value: Any) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
 
 def _join_columns(name: str, parts: Sequence[Any]) -> Table:
@@ -156,7 +166,7 @@ def _join_columns(name: str, parts: Sequence[Any]) -> Table:
 def _joined(parts: Sequence[Any], name: Hashable) -> Column:
     try:
         return concatenate(parts)
-    except (ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError):
         shapes = dict.fromkeys(getattr(part, "shape", (0,))[1:] for part in parts)
         raise DataError(
             f"The sequences of {name!r} differ in kind, or in the shape of a row "
@@ -169,19 +179,32 @@ def _join_tables(items: Sequence[Any], template: Template) -> Table:
         return table
     if not all(map(_is_table, items)):
         raise DataError(f"The list mixes tables with other things. {_FORMS}")
+    if all(map(_indexes, items)) and (table := _join_pandas(items, template)):
+        return table
     parts = [_single(item, template) for item in items]
     lengths = np.array([part.rows for part in parts], np.int64)
     headers = dict.fromkeys(tuple(part.names) for part in parts)
 
     def fetch(name: Hashable) -> Column:
-        gaps = [None] * int(lengths.max())
-        columns = [p.column(name) if name in p.names else gaps[: p.rows] for p in parts]
-        return _joined(columns, name)
+        return _joined(
+            [p.column(name) if name in p.names else [None] * p.rows for p in parts], name
+        )
 
     indexes = [index for part in parts for index in part.indexes]
     names = dict.fromkeys(name for header in headers for name in header)
     complete = len(indexes) == len(parts)
     return Table(names, int(lengths.sum()), fetch, lengths, indexes if complete else (), headers)
+
+
+def _join_pandas(items: Sequence[Any], template: Template) -> Table | None:
+    """Join pandas tables of one header in a single call, which spares a `Table` for each."""
+    import pandas as pd
+
+    if not all(item.columns.equals(items[0].columns) for item in items):
+        return None
+    table = _single(pd.concat(items), template)
+    table.lengths = np.fromiter(map(len, items), np.int64, len(items))
+    return table
 
 
 def _join_plain_dicts(items: Sequence[Any]) -> Table | None:

@@ -33,7 +33,7 @@ def to_hmmlearn(model: Model) -> Any:
     parts = standard_parts(model, "hmmlearn")
     if any(getattr(family, "end", None) is not None for family in (parts.states, parts.output)):
         raise Unsupported(
-            "hmmlearn has no end states, so its scores would differ. Declare the model without `end`."
+            "hmmlearn has no end states, so its scores would differ. Leave `end` out."
         )
     kind, options, fitted = _export_output(model, parts)
     hmm = getattr(_hmmlearn(), kind)(len(parts.start), init_params="", **options)
@@ -85,7 +85,7 @@ def _export_output(model: Model, parts: Standard) -> tuple[str, dict[str, Any], 
         return "PoissonHMM", {}, {"n_features": rates.shape[1], "lambdas_": rates}
     if not isinstance(parts.output, Gaussian | GaussianMixture):
         raise Unsupported(
-            f"hmmlearn has no {type(parts.output).__name__} output. Use model.save(path) to keep it."
+            f"hmmlearn has no {type(parts.output).__name__} output. Use model.save(path)."
         )
     weight, mean, cov = components(parts)
     covariance = parts.output.covariance

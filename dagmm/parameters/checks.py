@@ -26,7 +26,7 @@ def as_array(factor: Factor, name: str, value: Any) -> Floats:
         array = None
     if array is None or np.isnan(array).any():
         raise ParameterError(
-            f"The {name} of {factor} is {show(value)}. Give a rectangular array of numbers, with no NaN."
+            f"The {name} of {factor} is {show(value)}. Give an array of numbers with no NaN."
         )
     return array
 

@@ -84,8 +84,8 @@ def _guesses(definition: Definition, factor: Factor, arrays: Params) -> Iterator
             parents = guess.real_parents(factor)
             uses = sum(ref.name == inputs[0] for ref in parents)
             rest = sum(width(guess, ref) for ref in parents) - uses
-            for width in (size - rest for size in sizes if size - rest > uses):
-                yield _with_shapes(definition, shapes | {inputs[0]: (width // uses,)})
+            for total in (size - rest for size in sizes if size - rest > uses):
+                yield _with_shapes(definition, shapes | {inputs[0]: (total // uses,)})
 
 
 def _with_shapes(definition: Definition, shapes: Mapping[str, tuple[int, ...]]) -> Definition:

@@ -85,7 +85,7 @@ def _check_alike(definition: Definition, keys: Sequence[Key], parameter: str | N
 
 
 def _parent(definition: Definition, key: Key, across: Any) -> Ref:
-    """Return the discrete parent that `across` names: by name alone, or at the key's own shift."""
+    """Return the discrete parent that `across` names, by name alone or at the key's shift."""
     parents = definition.discrete_parents(find(definition, key))
     found = [ref for ref in parents if ref.name == across]
     if not found:
@@ -108,7 +108,7 @@ def _codes(definition: Definition, parent: Ref, states: Iterable[Hashable]) -> t
     )
     if not given or any(state not in labels for state in given):
         raise ParameterError(
-            f"states is {show(states)}. Give a list of labels of {parent.name!r}: {listing(labels)}."
+            f"states is {show(states)}. List some labels of {parent.name!r}: {listing(labels)}."
         )
     return tuple(sorted({labels.index(state) for state in given}))
 

@@ -104,8 +104,8 @@ class Parser:
         return self._macros[kind, name]
 
     def _unexpected(self, expected: str) -> DagmmError:
-        word = self._tokens.next
-        if word in _UNSUPPORTED:
+        if self._tokens.next in _UNSUPPORTED:
+            word = self._tokens.take()
             return self._tokens.fault(
                 f"{word} ({_UNSUPPORTED[word]}) is not supported", Unsupported
             )
@@ -204,7 +204,7 @@ class Parser:
         totals = values.clip(0, 2).sum(axis=-1)
         if values.min() < 0 or np.abs(totals - 1).max() > SUM_TOLERANCE:
             cut = "" if self._tokens.next else "; the file may be truncated"
-            raise self._tokens.fault(f"{what} before here must be probabilities that sum to 1{cut}")
+            raise self._tokens.fault(f"{what} must be probabilities that sum to 1{cut}")
         return values
 
     def _component(self) -> Component:
@@ -234,9 +234,7 @@ class Parser:
         try:
             root = np.linalg.inv(np.linalg.cholesky(precision))
         except np.linalg.LinAlgError:
-            raise self._tokens.fault(
-                "the <INVCOVAR> before here is not positive definite"
-            ) from None
+            raise self._tokens.fault("the <INVCOVAR> is not positive definite") from None
         with np.errstate(all="ignore"):  # a covariance that overflows is refused with its model
             return root.T @ root
 
@@ -251,6 +249,6 @@ class Parser:
         size = self._tokens.count(low=3)
         matrix = self._tokens.numbers(size * size).reshape(size, size)
         if matrix[:, 0].any() or matrix[-1, :-1].any():
-            raise self._tokens.fault("the <TRANSP> before here enters state 1, or leaves the last")
+            raise self._tokens.fault("the <TRANSP> enters state 1, or leaves the last")
         self._distribution(matrix[:-1], "each row of the <TRANSP>")
         return matrix

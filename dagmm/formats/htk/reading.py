@@ -1,7 +1,7 @@
 """HTK's models as dagmm's.
 
 An HTK state's moves and its exit probability sum to one together. So the exit state stays, as the
-last label: it takes that share of each row, and its `end` weight of zero keeps every path out of it.
+last label: it takes that share of each row, and its `end` weight of zero keeps all paths out of it.
 """
 
 from __future__ import annotations

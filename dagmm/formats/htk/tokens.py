@@ -51,17 +51,19 @@ class Tokens:
     def numbers(self, count: int) -> Floats:
         """Return the next `count` numbers, which must be all that stand before the next keyword."""
         run = _NUMBERS.match(self._text, self._start)
-        words = run[0].split() if run else []
-        if run is None or len(words) != count:
-            self._move(run.end() if run and len(words) < count else self._start)
-            raise self.error(f"{count} numbers, not {len(words)},")
+        text = run[0].rstrip() if run else ""
+        words = text.split()
+        self._move(self._start + len(text))
+        if len(words) > count:
+            raise self.fault(f"expected {count} numbers, but found {len(words)}")
+        if len(words) < count:
+            raise self.error(f"number {len(words) + 1} of {count}")
         try:
             values = np.array(words, np.float64)
         except ValueError:
             values = np.array([np.nan])
         if not np.isfinite(values).all():
-            raise self.fault("one of the numbers from here on is malformed or too large")
-        self._move(run.end())
+            raise self.fault("one of the numbers up to here is malformed or too large")
         return values
 
     def name(self) -> str:
@@ -74,17 +76,21 @@ class Tokens:
         return text.encode("latin-1").decode(errors="surrogateescape")
 
     def error(self, expected: str) -> DagmmError:
+        """Return the error for a coming token that is not what the grammar expects."""
         if not self.next:
             return self.fault(f"expected {expected} but the file ends; it is truncated")
-        if self.next[0] == ":":
+        found = self.take()
+        if found[0] == ":":
             return self.fault("binary model files are not supported; save it without -B")
-        return self.fault(f"expected {expected} but found {show(self.next)}")
+        return self.fault(f"expected {expected} but found {show(found)}")
 
     def fault(self, reason: str, kind: type[DagmmError] = DataError) -> DagmmError:
-        line = self._text.count("\n", 0, self._start) + 1
+        """Return an error at the last token read."""
+        line = self._text.count("\n", 0, self._read) + 1
         return kind(f"{self.source}, line {line}: {reason}.")
 
     def _move(self, place: int) -> None:
+        self._read = place
         found = _TOKEN.search(self._text, place)
         self._start, self._end = found.span() if found else (len(self._text),) * 2
         word = found[0] if found else ""

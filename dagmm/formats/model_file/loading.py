@@ -110,8 +110,8 @@ def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> F
     kind = own.get(name) if "." in record.family else schema.BUILT_IN.get(name)
     if kind is None:
         raise Unsupported(
-            f"It uses the family {show(record.family)}, which is not built in. If it is yours, pass "
-            "its class, as in dagmm.load(path, families=[MyFamily])."
+            f"It uses the family {show(record.family)}, which is not built in. If it is yours, "
+            "pass its class, as in dagmm.load(path, families=[MyFamily])."
         )
     options = {option: decode(value) for option, value in record.options.items()}
     labels = decode(record.labels)

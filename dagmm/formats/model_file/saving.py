@@ -47,7 +47,7 @@ def _variable(family: Family) -> schema.VariableRecord:
 
 
 def _options(family: Family) -> dict[str, Any]:
-    """Return the constructor's arguments, each from the attribute of its name, less the defaults."""
+    """Return the constructor's arguments that are not defaults, from attributes of their names."""
     options = {}
     for name, argument in signature(type(family)).parameters.items():
         if name in schema.LABEL_ARGUMENTS:
