@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain, count
 from typing import TYPE_CHECKING
 
 from dagmm.errors import FormulaError, TooLarge
+from dagmm.graph.factors import Factor, Ref
 
 if TYPE_CHECKING:
     from dagmm.graph.template import Template
 
-_MAX_UNROLLED_NODES = 1_000_000
+_MAX_UNROLLED_NODES = 300_000
+_Edges = list[tuple[str, str, int]]
+"""The repeating edges, as parent, child and the parent's offset."""
 
 
 def check_acyclic(template: Template) -> None:
@@ -22,44 +26,25 @@ def check_acyclic(template: Template) -> None:
         for parent in factor.parents
         if parent.relative
     ]
+    lengths: Iterable[int]
     if _repeats_into_a_cycle(edges):
-        length = 1
-        while True:
-            _check_lengths(template, [length])
-            length = length + 1 if length < 8 else 2 * length
-    if not _fixed_nodes_can_close_a_cycle(template):
-        _check_lengths(template, [template.horizon] if template.statics else [])
-        return
-    # A path from one end to the other exists at some length if it does at one of these: past the
-    # largest gap that steps of up to `reach` cannot fill, lengths only repeat.
-    reach = max([1, *(abs(offset) for _, _, offset in edges)])
-    longest = 2 * template.horizon + reach * (reach + len({child for _, child, _ in edges}))
-    _check_lengths(template, range(1, longest + 1))
+        lengths = chain(range(1, 8), (2**power for power in count(3)))
+    elif all(_adds_no_route(template, f, parent) for f in template.written for parent in f.parents):
+        lengths = [1] if template.statics else []  # static variables may still form their own
+    else:
+        lengths = _distinct_lengths(template, edges)
+    unrolled = 0
+    for length in lengths:
+        unrolled += length * len(template.names)
+        if unrolled > _MAX_UNROLLED_NODES:
+            raise TooLarge(
+                "This formula's lags and positions reach too far to rule out a cycle at every "
+                "length. Shorten them."
+            )
+        _check_length(template, length)
 
 
-def _fixed_nodes_can_close_a_cycle(template: Template) -> bool:
-    """Whether some edge with a static or positional end does more than follow the repeating ones."""
-    for factor in template.written:
-        repeating = template.main_factor(factor.name).parents
-        for parent in factor.parents:
-            if parent.relative or parent.name in template.inputs:
-                continue
-            if parent.static:
-                roots = template.main_factor(parent.name).parents
-                if any(not root.static for root in roots):
-                    return True
-                continue
-            same_end = factor.child.positional and (parent.at or 0) * (factor.child.at or 0) >= 0
-            offset = (parent.at or 0) - (factor.child.at or 0)
-            mirrored = (parent.name, offset, True) in repeating
-            if not (
-                same_end and mirrored and ((parent.at or 0) < 0) == ((factor.child.at or 0) < 0)
-            ):
-                return True
-    return False
-
-
-def _repeats_into_a_cycle(edges: list[tuple[str, str, int]]) -> bool:
+def _repeats_into_a_cycle(edges: _Edges) -> bool:
     """Whether a strongly connected component has a cycle of offset zero, or cycles of both signs."""
     if all(offset <= 0 for _, _, offset in edges):
         within: TopologicalSorter[str] = TopologicalSorter()
@@ -83,23 +68,65 @@ def _repeats_into_a_cycle(edges: list[tuple[str, str, int]]) -> bool:
     return False
 
 
-def _check_lengths(template: Template, lengths: Iterable[int]) -> None:
-    lengths = list(lengths)
-    budget = _MAX_UNROLLED_NODES
-    for length in lengths:
-        budget -= length * len(template.names)
-        if budget < 0 or (length > 20 and sum(lengths) * len(template.names) > _MAX_UNROLLED_NODES):
-            raise TooLarge(
-                "This formula's lags and positions reach too far to rule out a cycle at every "
-                "length. Shorten them."
-            )
-        graph = {node: template.parents(node, length) for node in template.nodes(length)}
-        if cycle := _cycle(TopologicalSorter(graph)):
-            shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-5:]]
-            raise FormulaError(
-                f"The formula has a cycle at length {length}: {' -> '.join(map(str, shown))}. "
-                "Remove one of these edges, or point it to an earlier time."
-            )
+def _adds_no_route(template: Template, factor: Factor, parent: Ref) -> bool:
+    """Whether an edge repeats, copies one that does, or starts where no position leads."""
+    if parent.relative or parent.name in template.inputs:
+        return True
+    if parent.static:
+        return all(ref.static for ref in template.main_factor(parent.name).parents)
+    start, end = parent.at or 0, factor.child.at or 0
+    return (
+        factor.child.positional
+        and (start < 0) == (end < 0)
+        and Ref(parent.name, start - end, True) in template.main_factor(factor.name).parents
+    )
+
+
+def _distinct_lengths(template: Template, edges: _Edges) -> Iterator[int]:
+    """Yield lengths until the routes through the middle positions start to repeat.
+
+    The two ends see only those routes, and the routes through one more position follow from them.
+    """
+    reach = max([1, *(abs(offset) for _, _, offset in edges)])
+    seen = set()
+    for length in count(1):
+        yield length
+        middle = length - template.head - template.tail
+        if middle >= 2 * reach:
+            if (routes := _routes(template.names, edges, middle, reach)) in seen:
+                return
+            seen.add(routes)
+
+
+def _routes(names: tuple[str, ...], edges: _Edges, length: int, reach: int) -> tuple[int, ...]:
+    """Return the ancestors of each node near the ends of a stretch of middle positions.
+
+    They are sets of bits: one for each such node, and one for any node of each variable.
+    """
+    parents: dict[tuple[str, int], list[tuple[str, int]]]
+    parents = {(name, t): [] for name in names for t in range(length)}
+    for parent, child, offset in edges:
+        for t in range(max(0, -offset), min(length, length - offset)):
+            parents[child, t].append((parent, t + offset))
+    ends = [(name, t) for name, t in parents if not reach <= t < length - reach]
+    bits = {source: 1 << place for place, source in enumerate([*names, *ends])}
+    ancestors: dict[tuple[str, int], int] = {}
+    for node in TopologicalSorter(parents).static_order():
+        ancestors[node] = bits[node[0]] | bits.get(node, 0)
+        for above in parents[node]:
+            ancestors[node] |= ancestors[above]
+    return tuple(ancestors[node] for node in ends)
+
+
+def _check_length(template: Template, length: int) -> None:
+    factors = {node: template.by_rule(node, length) for node in template.nodes(length)}
+    graph = {node: factor.parent_nodes(node, length) for node, factor in factors.items() if factor}
+    if cycle := _cycle(TopologicalSorter(graph)):
+        shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-5:]]
+        raise FormulaError(
+            f"The formula has a cycle at length {length}: {' -> '.join(map(str, shown))}. "
+            "Remove one of these edges, or point it to an earlier time."
+        )
 
 
 def _cycle(sorter: TopologicalSorter) -> list[object] | None:

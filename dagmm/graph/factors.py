@@ -81,6 +81,11 @@ class Factor:
         """The parents, then the child: the order of a table's axes."""
         return (*self.parents, self.child)
 
+    def parent_nodes(self, node: Node, length: int) -> tuple[Node, ...]:
+        """Return the parents of `node` that lie inside the sequence, if this is its factor."""
+        nodes = (ref.node(node.position or 0, length) for ref in self.parents)
+        return tuple(found for found in nodes if found)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Factor)

@@ -41,7 +41,6 @@ class Template:
         self.names = tuple(dict.fromkeys(ref.name for ref in refs))
         self.statics = frozenset(ref.name for ref in refs if ref.static)
         self._by_child = {factor.child: factor for factor in self.written}
-        self._spellings = {factor: factor for factor in self.written}
         self._check_declarations(refs)
         offsets = [ref.at or 0 for ref in refs if ref.relative]
         positions = [ref.at or 0 for ref in refs if ref.positional]
@@ -77,6 +76,12 @@ class Template:
         return tuple(name for name in self.names if name not in parents)
 
     @cached_property
+    def looks_ahead(self) -> bool:
+        """Whether a node's factor can depend on the length of the sequence."""
+        parents = (parent for factor in self.written for parent in factor.parents)
+        return bool(self.tail) or any(parent.positional and parent.at for parent in parents)
+
+    @cached_property
     def usual_factors(self) -> tuple[Factor, ...]:
         """The factors of every long sequence, by variable and then by position."""
         return self.factors_of_length(self.horizon)
@@ -84,11 +89,18 @@ class Template:
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
         """The usual factors, then those that only short sequences need."""
-        parents = [parent for factor in self.written for parent in factor.parents]
-        looks_ahead = self.tail or any(parent.positional and parent.at for parent in parents)
-        short = range(1, self.horizon) if looks_ahead else ()
-        rare = [factor for length in short for factor in self.factors_of_length(length)]
-        return tuple(dict.fromkeys([*self.usual_factors, *rare]))
+        return tuple(self._spellings.values())
+
+    @cached_property
+    def _spellings(self) -> dict[Factor, Factor]:
+        """One order of parents for each factor: as written, else as first met in this fixed order."""
+        written = {factor: factor for factor in self.written}
+        spellings: dict[Factor, Factor] = {}
+        for length in [self.horizon, *range(1, self.horizon if self.looks_ahead else 1)]:
+            for node in self.nodes(length):
+                if factor := self.by_rule(node, length):
+                    spellings.setdefault(factor, written.get(factor, factor))
+        return spellings
 
     def factors_of_length(self, length: int) -> tuple[Factor, ...]:
         """Return the distinct factors that a sequence of this length uses."""
@@ -100,10 +112,15 @@ class Template:
 
     def spelling(self, factor: Factor) -> Factor | None:
         """Return this template's own copy of `factor`, with its order of parents, if it has one."""
-        return self._spellings.get(factor) if factor in self.factors else None
+        return self._spellings.get(factor)
 
     def factor_at(self, node: Node, length: int) -> Factor | None:
         """Return the factor of `node` in a sequence of this length, or None for an input."""
+        factor = self.by_rule(node, length)
+        return factor and self._spellings[factor]
+
+    def by_rule(self, node: Node, length: int) -> Factor | None:
+        """Apply the boundary rule. Unlike `factor_at`, this settles no order of parents."""
         name, t = node.name, node.position or 0
         if name in self.inputs or t < self.condition_on.get(name, 0):
             return None
@@ -124,8 +141,7 @@ class Template:
         )
         if not factor.repeats and (factor.child.at or 0) < 0:
             kept = (_from_start(parent, length) for parent in kept)
-        own = Factor(Ref(name) if node.position is None else Ref(name, at), (*dict.fromkeys(kept),))
-        return self._spellings.setdefault(own, own)
+        return Factor(Ref(name, None if node.position is None else at), (*dict.fromkeys(kept),))
 
     def nodes(self, length: int) -> Iterator[Node]:
         """Yield every node of a sequence of this length, inputs included, variable by variable."""
@@ -144,8 +160,7 @@ class Template:
     def parents(self, node: Node, length: int) -> tuple[Node, ...]:
         """Return a node's parents in its factor's order. Two references may mean one node."""
         factor = self.factor_at(node, length)
-        refs = factor.parents if factor else ()
-        return tuple(found for ref in refs if (found := ref.node(node.position or 0, length)))
+        return factor.parent_nodes(node, length) if factor else ()
 
     def unroll(self, length: int) -> nx.DiGraph:
         """Return the graph of a sequence of this length, over `Node`s."""
