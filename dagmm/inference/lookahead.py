@@ -41,6 +41,12 @@ def looks_ahead(definition: Definition) -> bool:
     )
 
 
+def needs_beliefs(definition: Definition, dataset: Dataset, wanted: Collection[str]) -> bool:
+    """Whether the plain forward message is not the filtered belief."""
+    # A copy of a later position has no distribution until that position's row.
+    return looks_ahead(definition) or any(ref.at for ref in bind(definition, dataset, wanted).copies)
+
+
 def beliefs(
     definition: Definition, dataset: Dataset, wanted: Collection[str], engine: str
 ) -> Beliefs:
@@ -76,7 +82,7 @@ def _is_later(parent: Ref, factor: Factor) -> bool:
         return (parent.at or 0) > 0
     child = factor.child.at if factor.child.positional else None
     if child is None or (child < 0) != (parent.at < 0):
-        return parent.at != 0 and child != -1
+        return parent.at != 0
     return parent.at > child
 
 

@@ -16,7 +16,7 @@ from dagmm.engine import Axis
 from dagmm.errors import ParameterError
 from dagmm.graph import Ref
 from dagmm.inference.binding import bind
-from dagmm.inference.lookahead import beliefs, looks_ahead
+from dagmm.inference.lookahead import beliefs, needs_beliefs
 from dagmm.inference.sites import at_position
 
 
@@ -24,7 +24,7 @@ def filtered(
     definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
 ) -> dict[str, Floats]:
     """Return (rows, K) probabilities given the rows so far; (sequences, K) for a static."""
-    if looks_ahead(definition):
+    if needs_beliefs(definition, dataset, names):
         axes, joint, increments = beliefs(definition, dataset, names, engine)
         if increments.min() == -np.inf:
             raise engines.impossible(dataset, int(increments.argmin()))

@@ -11,7 +11,7 @@ from dagmm.definition import Definition
 from dagmm.families import Statistics
 from dagmm.graph import Factor
 from dagmm.inference.binding import bind
-from dagmm.inference.lookahead import beliefs, looks_ahead
+from dagmm.inference.lookahead import beliefs, needs_beliefs
 
 
 class Expectation(NamedTuple):
@@ -28,7 +28,7 @@ def log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto
 
 def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
     """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
-    if looks_ahead(definition):
+    if needs_beliefs(definition, dataset, ()):
         return beliefs(definition, dataset, (), engine).increments
     return engines.log_filtered(bind(definition, dataset).chain, dataset, engine=engine).increments
 

@@ -39,6 +39,10 @@ def _sweep_seconds(program: Program, rows: int, steps: int) -> tuple[float, floa
     return rows.bit_length() * 6 * _CALL_SECONDS + entries * _ENTRY_SECONDS, stepping
 
 
+def _batch_last(array: Floats) -> Floats:
+    return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
+
+
 class EinsumRunner:
     """See `Runner`. Logarithms cannot underflow, so this is its own exact form."""
 
@@ -48,6 +52,7 @@ class EinsumRunner:
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator = "max" if program.query.maximised else "sum"
+        self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}
 
     def exact(self) -> EinsumRunner:
         return self
@@ -105,10 +110,10 @@ class EinsumRunner:
         sources: list[tuple[Tensor, Floats, Ints | None]] = []
         for bank in self.program.banks:
             if bank.table is None:
-                table, entries = bank.log_weights(run.data, block.rows), None
+                table, entries = _batch_last(bank.log_weights(run.data, block.rows)), None
             else:
-                table, entries = bank.table, bank.entries(run.data, block.rows)
-            sources.append((bank.tensor, np.ascontiguousarray(np.moveaxis(table, 0, -1)), entries))
+                table, entries = self.tables[bank.tensor], bank.entries(run.data, block.rows)
+            sources.append((bank.tensor, table, entries))
 
         def on_rows(rows: Rows) -> Values:
             values = {}
@@ -118,7 +123,7 @@ class EinsumRunner:
                 else:
                     picked = entries[rows]
                     shared = table.size > 1024 and picked.min() == picked.max()
-                    values[tensor] = table.take(picked[:1] if shared else picked, axis=-1)
+                    values[tensor] = table[..., picked[0], None] if shared else table.take(picked, -1)
             return values
 
         return on_rows
