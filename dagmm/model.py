@@ -67,6 +67,11 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.formula!r})"
 
+    def _repr_html_(self) -> str:
+        from dagmm.formats.notebook import model_html
+
+        return model_html(self.definition)
+
     # Declaration
 
     @property

@@ -158,3 +158,8 @@ class Plan:
         return "\n".join([*lines, f"cost: {self.cost:,} multiplications a row"])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<pre>{escape(str(self))}</pre>"

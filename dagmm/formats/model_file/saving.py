@@ -19,6 +19,13 @@ from dagmm.model import Model
 
 def save(model: Model, path: PathLike) -> None:
     """Write a model. The file is replaced at once, or not at all."""
+    text = to_json(model)
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def to_json(model: Model) -> str:
+    """Return the text of a model's file."""
     definition, template = model.definition, model.definition.template
     record = schema.ModelRecord(
         format="dagmm",
@@ -29,9 +36,7 @@ def save(model: Model, path: PathLike) -> None:
         factors={str(factor): _factor(definition, factor) for factor in template.factors},
         ties=[_tie(definition, tie) for tie in definition.ties],
     )
-    text = dumps(record.model_dump(exclude_defaults=True))
-    with replacing(path) as draft:
-        draft.write_text(text + "\n", "utf-8")
+    return dumps(record.model_dump(exclude_defaults=True)) + "\n"
 
 
 def _variable(family: Family) -> schema.VariableRecord:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from dagmm import families
 
-VERSION = 1
+VERSION: Final = 1
 BUILT_IN = {
     name: getattr(families, name)
     for name in "Categorical Gamma Gaussian GaussianMixture Input Poisson VonMises".split()  # noqa: SIM905

@@ -1,0 +1,68 @@
+"""Figures, colours and text, shared by every picture."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from dagmm.errors import ParameterError, TooLarge, Unsupported
+
+try:
+    from matplotlib import colormaps
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+except ModuleNotFoundError as error:
+    raise Unsupported("Pictures need matplotlib. Install it: pip install matplotlib") from error
+
+INK = "#22262b"
+FAINT = "#a4aab2"
+SHADE = "#cfd5dc"
+ACCENT = "#d1495b"
+BLUE = "#2a6f97"
+
+# Names and labels are the user's text, so `$` and `\` must not start mathematics.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class Picture(Figure):
+    """A figure that a notebook shows once, and that pyplot never holds on to."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def panels(
+    given: Axes | Sequence[Axes] | None, size: tuple[float, float], shape: tuple[int, int] = (1, 1)
+) -> tuple[Figure, list[Axes]]:
+    """Return the caller's axes, or a grid of new ones, with their figure. `size` is in inches."""
+    if given is None:
+        figure = Picture(figsize=size, dpi=130, layout="compressed")
+        return figure, list(figure.subplots(*shape, squeeze=False).flat)
+    axes = [given] if isinstance(given, Axes) else list(given)
+    if len(axes) != shape[0] * shape[1]:
+        raise ParameterError(f"This picture has {shape[0] * shape[1]} panels. Give as many axes.")
+    owner = axes[0].get_figure(root=True)
+    assert owner is not None
+    return owner, axes
+
+
+def state_colours(count: int) -> list[Any]:
+    """Return a colour for each state, the same in every picture."""
+    if count <= 20:
+        return [colormaps["tab10" if count <= 10 else "tab20"](k) for k in range(count)]
+    return [colormaps["turbo"](k / (count - 1)) for k in range(count)]
+
+
+def check_legible(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise TooLarge(f"{count:,} {what} cannot be drawn legibly; the limit is {limit}. {remedy}")
+
+
+def tidy(ax: Axes, xlabel: str = "", ylabel: str = "") -> None:
+    """Label a chart and take away its frame."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_xlabel(xlabel, **PLAIN)
+    ax.set_ylabel(ylabel, **PLAIN)

@@ -1,0 +1,91 @@
+"""Pictures that judge a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from dagmm.data import DataOptions, read
+from dagmm.errors import ParameterError
+from dagmm.model import Model
+from dagmm.plot.canvas import ACCENT, BLUE, FAINT, Axes, Figure, panels, tidy
+from dagmm.wording import choices, show
+
+_MOST_POINTS = 5_000
+_LAGS = 20
+
+
+def convergence(model: Model, *, axes: Sequence[Axes] | None = None) -> Figure:
+    """Draw the objective of the last `fit`, and the gain of each iteration on a log scale."""
+    from matplotlib.ticker import MaxNLocator
+
+    if model.report is None:
+        raise ParameterError("This model has no record of a fit. Call fit() on it first.")
+    history = np.asarray(model.report.history)
+    gains = np.diff(history)
+    figure, (level, change) = panels(axes, (8, 3), (1, 2))
+    level.plot(history, ".-", color=BLUE, lw=1, ms=4)
+    level.set_title(f"stopped: {model.report.reason}", loc="left", size=10)
+    change.set_yscale("log")
+    change.plot(np.flatnonzero(gains > 0) + 1, gains[gains > 0], ".-", color=BLUE, lw=1, ms=4)
+    for ax, quantity in (level, "objective"), (change, "gain"):
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        tidy(ax, "iteration", quantity)
+    return figure
+
+
+def residuals(
+    model: Model,
+    data: Any,
+    variable: str | None = None,
+    *,
+    column: int = 0,
+    axes: Sequence[Axes] | None = None,
+    **options: Unpack[DataOptions],
+) -> Figure:
+    """Draw pseudo-residuals in order, against normal quantiles, and their autocorrelation.
+
+    Under a good model they are independent and standard normal.
+
+    Args:
+        variable: whose residuals to draw. By default the first that has them.
+        column: which column of a vector.
+    """
+    from scipy.special import ndtri
+
+    found = model.residuals(data, **options)
+    name = next(iter(found)) if variable is None else variable
+    if name not in found:
+        raise ParameterError(f"There are no residuals for {show(name)}. {choices(name, found)}")
+    layout = read(model.definition.template, model.definition.families, data, **options).layout
+    table = layout.arrange(found[name]).reshape(layout.bounds[-1], -1)
+    if not 0 <= column < table.shape[1]:
+        raise ParameterError(f"{name!r} has columns 0 to {table.shape[1] - 1}, not {column}.")
+    values = table[:, column]
+    rows = np.flatnonzero(np.isfinite(values))
+    figure, (along, quantiles, lags) = panels(axes, (10, 3.1), (1, 3))
+
+    shown = rows[:: max(1, len(rows) // _MOST_POINTS)]
+    along.plot(shown, values[shown], ".", color=BLUE, ms=4 if len(shown) < 500 else 1.5)
+    for level in -1.96, 0, 1.96:
+        along.axhline(level, color=FAINT, lw=0.8, ls="--" if level else "-")
+    tidy(along, "row", f"residual of {name}")
+
+    ranks = np.unique(np.linspace(0, len(rows) - 1, _MOST_POINTS).round().astype(int))
+    expected = ndtri((ranks + 0.5) / len(rows))
+    quantiles.plot(expected, np.sort(values[rows])[ranks], ".", color=BLUE, ms=4)
+    quantiles.axline((0, 0), slope=1, color=ACCENT, lw=1)
+    tidy(quantiles, "normal quantile", "residual")
+
+    # Only pairs within one sequence count.
+    sequence = np.repeat(np.arange(len(layout.bounds) - 1), np.diff(layout.bounds))
+    centred = np.where(np.isfinite(values), values - values[rows].mean(), 0)
+    steps = np.arange(1, _LAGS + 1)
+    sums = [(centred[k:] * centred[:-k]) @ (sequence[k:] == sequence[:-k]) for k in steps]
+    lags.bar(steps, np.divide(sums, centred @ centred or 1), width=0.4, color=BLUE)
+    lags.axhspan(*np.array([-1.96, 1.96]) / np.sqrt(len(rows)), color=FAINT, alpha=0.25, lw=0)
+    lags.set_xticks(steps[4::5])
+    tidy(lags, "lag", "autocorrelation")
+    return figure
