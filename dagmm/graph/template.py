@@ -7,13 +7,15 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from dagmm.errors import FormulaError
+from dagmm.errors import FormulaError, TooLarge
 from dagmm.graph.cycles import check_acyclic
 from dagmm.graph.factors import Factor, Node, Ref
 from dagmm.limits import MAX_OFFSET
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_MAX_BOUNDARY_WORK = 2_000_000  # references looked at
 
 
 class Template:
@@ -42,17 +44,7 @@ class Template:
         self.statics = frozenset(ref.name for ref in refs if ref.static)
         self._by_child = {factor.child: factor for factor in self.written}
         self._check_declarations(refs)
-        offsets = [ref.at or 0 for ref in refs if ref.relative]
-        positions = [ref.at or 0 for ref in refs if ref.positional]
-        self.head = max(
-            [
-                0,
-                *(-at for at in offsets),
-                *(at + 1 for at in positions),
-                *self.condition_on.values(),
-            ]
-        )
-        self.tail = max([0, *offsets, *(-at for at in positions)])
+        self.head, self.tail = _reach(refs, max(self.condition_on.values(), default=0))
         check_acyclic(self)
 
     @property
@@ -96,11 +88,31 @@ class Template:
         """One order of parents for each factor: as written, else as first met in this fixed order."""
         written = {factor: factor for factor in self.written}
         spellings: dict[Factor, Factor] = {}
-        for length in [self.horizon, *range(1, self.horizon if self.looks_ahead else 1)]:
-            for node in self.nodes(length):
-                if factor := self.by_rule(node, length):
+        for name, length in self._telling_lengths():
+            for t in [None] if name in self.statics else range(length):
+                if factor := self.by_rule(Node(name, t), length):
                     spellings.setdefault(factor, written.get(factor, factor))
         return spellings
+
+    def _telling_lengths(self) -> list[tuple[str, int]]:
+        """Return, for each variable, the lengths that between them show all its factors."""
+        own: dict[str, list[Ref]] = {name: [] for name in self.names}
+        for factor in self.written:
+            own[factor.name] += factor.refs
+        usual, short, work = [], [], 0
+        for name, refs in own.items():
+            head, tail = _reach(refs, self.condition_on.get(name, 0))
+            depends_on_length = tail or any(ref.positional and ref.at for ref in refs)
+            lengths = range(1, head + tail + 1 if depends_on_length else 1)
+            usual.append((name, head + tail + 1))
+            short += [(name, length) for length in lengths]
+            work += len(refs) * (head + tail + 1 + sum(lengths))
+            if work > _MAX_BOUNDARY_WORK:
+                raise TooLarge(
+                    "This formula's lags, leads and positions give it too many boundary factors. "
+                    "Shorten them."
+                )
+        return usual + sorted(short, key=lambda pair: pair[1])
 
     def factors_of_length(self, length: int) -> tuple[Factor, ...]:
         """Return the distinct factors that a sequence of this length uses."""
@@ -232,6 +244,14 @@ class Template:
                 f"{factor} is written without a factor for {Ref(name, 0)}. Positions count from 0: "
                 f"write {Factor(Ref(name, 0))} for the first one."
             )
+
+
+def _reach(refs: list[Ref], given: int) -> tuple[int, int]:
+    """Return how many first and last positions these references, and `given` inputs, set apart."""
+    offsets = [ref.at or 0 for ref in refs if ref.relative]
+    positions = [ref.at or 0 for ref in refs if ref.positional]
+    head = max([given, *(-at for at in offsets), *(at + 1 for at in positions)])
+    return head, max([0, *offsets, *(-at for at in positions)])
 
 
 def _from_start(ref: Ref, length: int) -> Ref:
