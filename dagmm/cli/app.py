@@ -1,0 +1,84 @@
+"""The group of commands, and how their errors and warnings reach the user."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+import click
+
+from dagmm import __version__
+from dagmm.cli.data_commands import decode, fit, sample, score, smooth
+from dagmm.cli.demo import demo
+from dagmm.cli.graph_commands import draw, equiv, explain, reverse
+from dagmm.errors import DagmmError
+
+# The library's remedies are written for Python. These say the same for the command line.
+_REWORDINGS = {
+    r"variables=\{'([^']*)': dagmm\.(\w+)\(\)\}": lambda m: f"--var {m[1]}={m[2].lower()}",
+    r"variables=\{'([^']*)': (\d+)\}": r"--var \1=\2",
+    r"\bhidden=\['([^']*)'\]": r"--hidden \1",
+    r"\bby=False": "--one-sequence",
+    r"\bby='([^']*)'": r"--by \1",
+    r"\b(by|order|hidden|over)=(?=[ .,])": r"--\1",
+    r"use None for a gap": "pass it to --missing if it marks a gap",
+}
+
+
+class _Failure(click.ClickException):
+    exit_code = 2  # 1 is taken: it is the answer "no" of `equiv`.
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except DagmmError as error:
+                raise _Failure(_reworded(_located(str(error), ctx.meta.get("sheet")))) from None
+            except MemoryError:
+                raise _Failure("Out of memory. Use less data or fewer states.") from None
+            except KeyboardInterrupt:
+                click.echo("Interrupted.", err=True)
+                ctx.exit(130)
+
+
+def _located(message: str, sheet: Any) -> str:
+    """Name a row of the data by its line in the file."""
+    if sheet is None:
+        return message
+    row = r"(?:(?<=at )|(?<=see ))row (\d+)(?= \(sequence|\.)"
+    return re.sub(row, lambda match: sheet.place(int(match[1])), message)
+
+
+def _reworded(message: str) -> str:
+    for pattern, wording in _REWORDINGS.items():
+        message = re.sub(pattern, wording, message)  # type: ignore[call-overload]
+    return message
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_reworded(str(message))}", err=True)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[fit, score, decode, smooth, sample, explain, reverse, equiv, draw, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="dagmm")
+def main() -> None:
+    """Fit, query and compare sequence models that are written as formulas.
+
+    \b
+      dagmm fit "P(s[t]|s[t-1]) P(count[t]|s[t])" quakes.csv \\
+            --var s=3 --var count=poisson -o model.json
+      dagmm decode model.json quakes.csv -o states.csv
+
+    MODEL is a model file or a formula. DATA is a CSV, TSV or Parquet file, or - for standard input.
+    """

@@ -1,0 +1,55 @@
+"""A data file as the columns and options that a model's methods take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dagmm.cli import cells
+from dagmm.cli.sheets import Dialect, Sheet, read_sheet
+from dagmm.definition import Definition
+
+
+class Loaded(NamedTuple):
+    sheet: Sheet
+    columns: dict[str, Any]
+    options: dict[str, Any]
+
+
+def load_data(
+    definition: Definition,
+    data: str,
+    by: Sequence[str] = (),
+    order: Sequence[str] = (),
+    hidden: Sequence[str] = (),
+    one_sequence: bool = False,
+    **dialect: Any,
+) -> Loaded:
+    """Read the file `data`. The other arguments are the command's options of the same names."""
+    families = {
+        column: family
+        for name, family in definition.families.items()
+        for column in (name, *(family.columns or ()))
+    }
+    wanted = [*families, *by, *order, "sequence"]
+    sheet = read_sheet(data, dict.fromkeys(wanted), families, Dialect(**dialect))
+    names = dict(enumerate(sheet.cells.column_names)) | {i: n for n, i in sheet.found.items()}
+    # Columns that the model does not use go along, so that it can point out a misspelt one.
+    columns = {name: sheet.cells.column(number) for number, name in names.items()}
+    if sheet.separator:
+        ignored = {c for name in hidden if name in families for c in families[name].columns or ()}
+        read = [name for name in sheet.found if name in families.keys() - {*hidden, *ignored}]
+        mark = cells.decimal_mark(sheet, [name for name in read if not families[name].discrete])
+        for name in sheet.found:
+            if name in read and families[name].discrete:
+                columns[name] = pd.Series(cells.labels(sheet, name, families[name].labels))
+            elif name in read:
+                columns[name] = cells.numbers(sheet, name, mark)
+            elif name in by:
+                columns[name] = cells.identifiers(sheet, name)
+            elif name in order:
+                columns[name] = cells.times(sheet, name)
+    grouping = list(by) or (False if one_sequence else None)
+    return Loaded(sheet, columns, {"by": grouping, "order": list(order) or None, "hidden": hidden})

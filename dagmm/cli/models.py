@@ -1,0 +1,118 @@
+"""Models as arguments, a file or a formula with `--var` declarations, and as results."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+import dagmm
+from dagmm.errors import FormulaError
+from dagmm.families import Family
+from dagmm.formats.files import replacing
+from dagmm.wording import choices
+
+_FAMILIES: dict[str, Callable[..., Family]] = {
+    "categorical": dagmm.Categorical,
+    "gaussian": dagmm.Gaussian,
+    "mixture": dagmm.GaussianMixture,
+    "poisson": dagmm.Poisson,
+    "gamma": dagmm.Gamma,
+    "vonmises": dagmm.VonMises,
+    "input": dagmm.Input,
+}
+_ALIASES = {"normal": "gaussian", "gaussianmixture": "mixture"}
+
+
+def is_formula(argument: str) -> bool:
+    return not os.path.exists(argument) and bool(re.search(r"[(\[|]", argument))
+
+
+def open_model(
+    argument: str, var: Sequence[str] = (), condition_on: Sequence[str] = ()
+) -> dagmm.Model:
+    """Return the model in a file, or the one that a formula and its declarations describe."""
+    if not is_formula(argument):
+        if var or condition_on:
+            raise FormulaError(
+                f"{argument} is read as a model file, which has its own declarations. "
+                "Leave out --var and --condition-on, or give a formula."
+            )
+        return dagmm.load(argument)
+    variables = {name: _family(name, kind) for name, kind in _pairs(var, "--var", "s=3").items()}
+    counts = _pairs(condition_on, "--condition-on", "y=2")
+    given = {name: _option(name, count) for name, count in counts.items()}
+    return dagmm.Model(argument, variables, condition_on=given)
+
+
+def write_model(model: dagmm.Model, path: str | None) -> None:
+    from dagmm.formats.model_file import to_json
+
+    write_text(to_json(model), path)
+
+
+def write_text(text: str, path: str | None) -> None:
+    """Write to a file, or without one to standard output."""
+    if path is None or path == "-":
+        click.echo(text.encode(), nl=False)
+        return
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def _pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise FormulaError(f"Cannot read {text!r} in {flag}. Write it like {example}.")
+        if (name := name.strip("`")) in pairs:
+            raise FormulaError(f"{flag} gives {name!r} twice. Keep one.")
+        pairs[name] = value
+    return pairs
+
+
+def _family(name: str, declaration: str) -> Family:
+    # A colon starts an option only before `word=`, so labels such as 09:30 stay whole.
+    kind, *rest = re.split(r":(?=[\w-]+=)", declaration)
+    options = {
+        key.replace("-", "_"): _option(key, value)
+        for key, value in _pairs(rest, f"--var {name}", "covariance=full").items()
+    }
+    spelt = re.sub(r"[-_ ]|\(\)$", "", kind.lower())
+    if kind.isdecimal() or "," in kind:
+        build = _FAMILIES["categorical"]
+        options["states"] = int(kind) if kind.isdecimal() else _labels(kind)
+    elif (spelt := _ALIASES.get(spelt, spelt)) in _FAMILIES:
+        build = _FAMILIES[spelt]
+    else:
+        raise FormulaError(
+            f"--var {name}={kind} is not a count, labels separated by commas, or a family. "
+            + choices(spelt, _FAMILIES)
+        )
+    try:
+        inspect.signature(build).bind(**options)
+    except TypeError as error:
+        accepted = ", ".join(inspect.signature(build).parameters) or "none"
+        raise FormulaError(
+            f"--var {name}={declaration}: {error}. Its options, written :NAME=VALUE: {accepted}."
+        ) from None
+    return build(**options)
+
+
+def _labels(text: str) -> list[Any]:
+    from dagmm.cli.cells import tidy, typed
+
+    return list(typed([tidy(label) for label in text.split(",") if label.strip()]))
+
+
+def _option(key: str, text: str) -> Any:
+    if key == "columns":
+        return [column.strip() for column in text.split(",")]
+    if key in ("labels", "start", "end") or "," in text:
+        return _labels(text)
+    return {"true": True, "false": False}.get(text.lower(), _labels(text)[0])

@@ -1,0 +1,87 @@
+"""Arguments that several commands share."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def names(flag: str, description: str, metavar: str = "NAMES") -> Decorator:
+    """Return an option that takes several names, repeated or separated by commas."""
+
+    def split(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+        return [name.strip() for value in values for name in value.split(",")]
+
+    return click.option(flag, multiple=True, callback=split, metavar=metavar, help=description)
+
+
+def output(description: str, required: bool = False) -> Decorator:
+    return click.option(
+        "-o", "--output", type=click.Path(dir_okay=False), required=required, help=description
+    )
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+
+
+declarations = _together(
+    click.option(
+        "--var",
+        multiple=True,
+        metavar="NAME=KIND",
+        help="Declare a variable of a formula: a count of labels (s=3), labels (s=H,E,C) or a "
+        "family (gaussian, mixture, poisson, gamma, vonmises, input). Options follow colons, as "
+        "in x=gaussian:columns=a,b:covariance=full or s=5:allowed=left-to-right.",
+    ),
+    click.option(
+        "--condition-on",
+        multiple=True,
+        metavar="NAME=COUNT",
+        help="Treat a variable's first values as given.",
+    ),
+)
+model = _together(click.argument("model"), declarations)
+model_file = click.argument("model", type=click.Path(dir_okay=False))
+data = _together(
+    click.argument("data"),
+    names("--by", "The columns that tell sequences apart.", "COLUMNS"),
+    click.option("--one-sequence", is_flag=True, help="Ignore a column named 'sequence'."),
+    names("--order", "The columns that put a sequence's rows in time order.", "COLUMNS"),
+    names("--hidden", "Variables to treat as unobserved, even if DATA has them."),
+    click.option("--missing", multiple=True, metavar="TEXT", help="A label that marks a gap."),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous."
+    ),
+    click.option(
+        "--empty-rows",
+        type=click.Choice(["skip", "gap"]),
+        help="What a row with no values is, where it is ambiguous.",
+    ),
+    click.option("--no-quotes", is_flag=True, help="Read quotation marks as ordinary characters."),
+    click.option(
+        "--encoding", default="utf-8", callback=_encoding, help="The text encoding, if not UTF-8."
+    ),
+)
+engine = click.option("--engine", type=click.Choice(["auto", "einsum", "jit"]), default="auto")
+seed = click.option("--seed", type=click.IntRange(min=0), help="Seed of the random numbers.")
+table_output = output("A .csv, .tsv or .parquet file. By default, CSV on standard output.")
+model_output = output("A model file. By default, standard output.")

@@ -1,0 +1,72 @@
+"""Writing results. A file is replaced only once its new content is whole."""
+
+from __future__ import annotations
+
+import csv
+import io
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from dagmm.cli.sheets import compression
+from dagmm.formats.files import replacing
+
+
+def beside(cells: pa.Table, results: pd.DataFrame, suffix: str) -> pa.Table:
+    """Return the input's columns and then the results, with `suffix` on a name that is taken."""
+    for name, column in zip(results.columns, to_arrow(results).columns, strict=True):
+        while name.casefold() in map(str.casefold, cells.column_names):
+            name += suffix
+        cells = cells.append_column(name, column)
+    return cells.replace_schema_metadata()
+
+
+def to_arrow(frame: pd.DataFrame) -> pa.Table:
+    """Return a table. Labels of mixed types become text, as one column has one type."""
+    mixed = [name for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)]
+    frame = frame.astype(dict.fromkeys(mixed, str))
+    return pa.table([pa.array(frame[name]) for name in frame], list(map(str, frame.columns)))
+
+
+def write_table(table: pa.Table, path: str | None) -> None:
+    """Write in the format that the path's suffix names, or CSV to standard output."""
+    if path in (None, "-"):
+        _write_text(table, sys.stdout.buffer, ",")
+        sys.stdout.buffer.flush()
+        return
+    suffixes = Path(str(path).lower()).suffixes[-2:]
+    with replacing(str(path)) as draft, draft.open("wb") as file:
+        if suffixes[-1:] in ([".parquet"], [".pq"]):
+            pyarrow.parquet.write_table(table, file)
+        else:
+            with pa.output_stream(file, compression(str(path))) as stream:
+                _write_text(table, stream, "\t" if ".tsv" in suffixes else ",")
+
+
+def _write_text(table: pa.Table, stream: IO[Any], separator: str) -> None:
+    table = pa.table([_flat(column) for column in table.columns], table.column_names)
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
+    stream.write(header.getvalue().encode())
+    # Arrow quotes every text or none, so it is asked to only if some cell needs it.
+    texts = (c.cast(pa.string()) for c in table.columns if not pa.types.is_primitive(c.type))
+    special = (pc.match_substring_regex(text, f'["\\r\\n{separator}]') for text in texts)
+    quoting = "needed" if any(pc.any(found).as_py() for found in special) else "none"
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, batch_size=2**14, delimiter=separator, quoting_style=quoting
+    )
+    pyarrow.csv.write_csv(table, stream, options)
+
+
+def _flat(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Return Parquet's lists, records and bytes as text, which is all that CSV can hold."""
+    kind = column.type
+    if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
+        return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])
+    return column
