@@ -39,7 +39,10 @@ _EXPORTS = {
     ),
     "dagmm.formats.hmmlearn": ("from_hmmlearn",),
     "dagmm.formats.model_file": ("load",),
+    "dagmm.maximization": ("maximize",),
     "dagmm.model": ("Model",),
+    "dagmm.selection": ("select",),
+    "dagmm.proofs.distributions": ("same_distribution",),
     "dagmm.proofs.independencies": ("same_independencies",),
     "dagmm.proofs.verdict": ("Verdict",),
 }

@@ -254,8 +254,47 @@ class Model:
 
         given = DataOptions(by=by, lengths=lengths, order=order, hidden=hidden, soft=soft)
         definition, reading = self._read(data, given, learn=True)
-        self.definition, self.report = learning.fit(definition, reading.dataset, **options)
+        try:
+            self.definition, self.report = learning.fit(definition, reading.dataset, **options)
+        except learning.Interrupted as stop:
+            self.definition, self.report = stop.definition, stop.report
+            raise
         return self
+
+    @property
+    def n_parameters(self) -> int:
+        """How many parameters are free: ties count once; zeros and frozen parts not at all."""
+        from dagmm import learning
+
+        return learning.n_parameters(self.definition)
+
+    def aic(self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]) -> float:
+        """Return Akaike's information criterion. Lower is better."""
+        return self._criterion("aic", data, engine, options)
+
+    def bic(self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]) -> float:
+        """Return the Bayesian information criterion, with the rows as n. Lower is better."""
+        return self._criterion("bic", data, engine, options)
+
+    def standard_errors(
+        self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]
+    ) -> Mapping[Key, Any]:
+        """Return the standard errors at a maximum of the likelihood, laid out as `params` is.
+
+        A frozen parameter has 0, and one that the data does not determine has `inf`.
+        """
+        from dagmm import learning
+
+        definition, reading = self._read(data, options)
+        errors = learning.standard_errors(definition, reading.dataset, engine)
+        return self.from_definition(errors).params
+
+    def _criterion(self, kind: str, data: Any, engine: str, options: DataOptions) -> float:
+        from dagmm import learning
+
+        definition, (dataset, _, _) = self._read(data, options)
+        score = inference.log_likelihood(definition, dataset, engine=engine).sum()
+        return learning.information_criterion(kind, score, self.n_parameters, dataset.rows)
 
     # Exchange
 

@@ -1,6 +1,6 @@
 """Conditional distributions, one a file. Nothing here knows of time or graphs."""
 
-from dagmm.families.base import Family, Params, Prior, Statistics, flatten, unflatten
+from dagmm.families.base import Family, Params, Prior, Statistics, flatten, total, unflatten
 from dagmm.families.categorical import Categorical, Input
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
@@ -27,5 +27,6 @@ __all__ = [
     "Statistics",
     "VonMises",
     "flatten",
+    "total",
     "unflatten",
 ]

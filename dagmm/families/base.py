@@ -159,6 +159,11 @@ class Family:
         """Return the gradient at `params` of what `update` raises."""
         raise self._lacks("gradient", "direct fitting and standard errors")
 
+    def counts(self, statistics: Statistics) -> Floats:
+        """Return how many rows each configuration has, (C,), to scale the steps of L-BFGS."""
+        counts = statistics.get("counts", np.ones(len(next(iter(statistics.values())))))
+        return counts.reshape(len(counts), -1).sum(1)
+
     def floors(self, prior: Prior) -> Params:
         """Return lower bounds for positive parameters, where they are not zero."""
         return {}
@@ -187,6 +192,14 @@ def flatten(params: Params, leading_shape: tuple[int, ...]) -> dict[str, Floats]
 def unflatten(params: Params, leading_shape: tuple[int, ...]) -> dict[str, Floats]:
     """Undo `flatten`."""
     return {name: array.reshape(leading_shape + array.shape[1:]) for name, array in params.items()}
+
+
+def total(parts: Iterable[Statistics]) -> Statistics:
+    """Add up the statistics of several blocks."""
+    result: Statistics = {}
+    for part in parts:
+        result = {name: result[name] + part[name] for name in part} if result else part
+    return result
 
 
 def first_row(wrong: np.ndarray, reason: str) -> tuple[int, str] | None:

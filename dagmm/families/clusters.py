@@ -23,11 +23,16 @@ def standardize(points: Floats) -> Floats:
 
 
 def cluster(
-    points: Floats, count: int, rng: np.random.Generator, known: Ints | None = None
+    points: Floats,
+    count: int,
+    rng: np.random.Generator,
+    known: Ints | None = None,
+    rough: bool = False,
 ) -> Ints:
     """Return each point's cluster, from greedy k-means++ seeds.
 
-    `known` holds clusters that are already settled, and -1 for the other points.
+    `known` holds clusters that are already settled, and -1 for the other points. `rough` clusters
+    are just the points nearest to plain k-means++ seeds.
     """
     known = np.full(len(points), -1) if known is None else known
     norms = np.vecdot(points, points)
@@ -39,13 +44,13 @@ def cluster(
     nearest = distances(centres[sizes > 0]).min(0, initial=4 * norms.max() + 1)
     for empty in np.flatnonzero(sizes == 0):
         cumulative = np.cumsum(nearest + 1e-12)
-        draws = rng.random(2 + int(np.log(count)) if empty else 1) * cumulative[-1]
+        draws = rng.random(2 + int(np.log(count)) if empty and not rough else 1) * cumulative[-1]
         candidates = points[np.searchsorted(cumulative, draws)]
         outcomes = np.minimum(distances(candidates), nearest)
         best = outcomes.sum(1).argmin()
         centres[empty], nearest = candidates[best], outcomes[best]
     labels = known
-    for _ in range(_LLOYD_STEPS):
+    for _ in range(1 if rough else _LLOYD_STEPS):
         before, labels = labels, np.where(known >= 0, known, distances(centres).argmin(0))
         if np.array_equal(before, labels):
             break

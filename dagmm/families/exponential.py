@@ -120,6 +120,9 @@ class ExponentialFamily(Family):
             found = self.score(flat, *sums.swapaxes(0, 1))
         return {name: found[name].reshape(params[name].shape) for name in params}
 
+    def counts(self, statistics: Statistics) -> Floats:
+        return statistics["sums"][:, 0].mean(1)
+
     def score(self, params: Params, count: Floats, *sums: Floats) -> Params:
         """Return the gradient of count * natural[0] + sums . natural[1:].
 
@@ -168,7 +171,7 @@ class ExponentialFamily(Family):
         from dagmm.families.coordinates import Coordinates, ascend
 
         sums = _with_prior(statistics, prior)
-        space = Coordinates(self, params, constraints, prior, sums[:, 0].mean(1))
+        space = Coordinates(self, params, constraints, prior, self.counts(statistics))
 
         def objective(point: Floats) -> tuple[float, Floats]:
             trial = space.params(point)

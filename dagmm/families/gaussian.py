@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError, ParameterError
 from dagmm.families import linear
-from dagmm.families.base import Family, Params, Prior, Shapes, Statistics, column_names
+from dagmm.families.base import Family, Params, Prior, Shapes, Statistics, column_names, total
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.normal import Residuals, normals, pieces
@@ -205,6 +205,9 @@ class Gaussian(Family):
         found = {_level(params): level, "slope": slope, "cov": stretch}
         return {name: found[name].reshape(params[name].shape) for name in found if name in params}
 
+    def counts(self, statistics: Statistics) -> Floats:
+        return statistics["zz"][:, 0, 0]
+
     def floors(self, prior: Prior) -> Params:
         return {"cov": self._as_cov(prior.summary.floor)}
 
@@ -269,14 +272,6 @@ class Gaussian(Family):
             lift = (axes * np.maximum(1 - sizes, 0)[:, None]) @ axes.mT
             cov[low] += (lift + lift.mT) / 2 * unit[low]
         return cov
-
-
-def total(parts: Iterable[Statistics]) -> Statistics:
-    """Add up the statistics of several blocks."""
-    result: Statistics = {}
-    for part in parts:
-        result = {name: result[name] + part[name] for name in part} if result else part
-    return result
 
 
 def _level(params: Params) -> str:

@@ -19,12 +19,13 @@ from dagmm.families.base import (
     Statistics,
     choose,
     flatten,
+    total,
     unflatten,
 )
 from dagmm.families.clusters import cluster, standardize
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
-from dagmm.families.gaussian import Gaussian, total
+from dagmm.families.gaussian import Gaussian
 from dagmm.families.linear import FRAME
 from dagmm.families.normal import Residuals, pieces
 from dagmm.families.table import proportions, ratio, weighted_logs
@@ -160,6 +161,9 @@ class GaussianMixture(Family):
         parts = self.part.gradient(self._parts(params), self._parts(statistics), self._prior(prior))
         counts = statistics["zz"][..., 0, 0] + self._pseudo_counts(params, prior)
         return {"weight": ratio(counts, params["weight"]), **self._join(parts)}
+
+    def counts(self, statistics: Statistics) -> Floats:
+        return statistics["zz"][..., 0, 0].mean(1)
 
     def floors(self, prior: Prior) -> Params:
         return self.part.floors(prior)

@@ -1,1 +1,16 @@
-from dagmm.learning.random import randomize
+"""Fitting parameters to data: starting values, EM, direct maximisation and their assessment."""
+
+from dagmm.learning.assessment import information_criterion, n_parameters, standard_errors
+from dagmm.learning.fitting import Interrupted, fit
+from dagmm.learning.run import Report
+from dagmm.learning.starts import randomize
+
+__all__ = [
+    "Interrupted",
+    "Report",
+    "fit",
+    "information_criterion",
+    "n_parameters",
+    "randomize",
+    "standard_errors",
+]

@@ -1,0 +1,214 @@
+"""Unconstrained coordinates for a family's free parameters, and L-BFGS over them.
+
+Bounded parameters are squares of their coordinates, not exponentials. A probability or variance
+on its bound is then an ordinary maximum, which L-BFGS reaches as fast as any other. The origin is
+the current parameters, and a unit step is about one standard error, whatever the data's units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.errors import Unsupported
+from dagmm.families import linear
+from dagmm.families.base import Family, Params, Prior
+from dagmm.families.constraints import FROZEN, Constraints
+from dagmm.families.domains import Domain
+from dagmm.families.table import ratio
+
+# From a displacement: the parameter, and the function that carries a gradient back.
+Chart = Callable[[Floats], tuple[Floats, Callable[[Floats], Floats]]]
+Objective = Callable[[Floats], tuple[float, Floats]]
+
+
+class _Part(NamedTuple):
+    chart: Chart
+    places: Ints  # each entry's coordinate, or FROZEN
+    scale: Floats
+
+
+def free_numbers(domain: Domain, name: str, array: Floats, constraints: Constraints) -> Ints:
+    """Number a parameter's entries by the degree of freedom that moves them, if any does."""
+    numbers = constraints.number(name, array.shape)
+    if domain is Domain.SIMPLEX:  # the largest entry follows from the others
+        largest = np.where(numbers == FROZEN, -1, array).argmax(-1, keepdims=True)
+        np.put_along_axis(numbers, largest, FROZEN, -1)
+    if domain is Domain.COVARIANCE:
+        numbers[..., ~np.tri(array.shape[-1], dtype=bool)] = FROZEN
+    return numbers
+
+
+class Coordinates:
+    """A map from `size` numbers to valid parameters that keep their ties and frozen entries.
+
+    Args:
+        counts: how many observations each configuration has, (C,).
+    """
+
+    def __init__(
+        self, family: Family, params: Params, constraints: Constraints, prior: Prior, counts: Floats
+    ) -> None:
+        self.start, self.size, self.parts = params, 0, {}
+        floors, units = family.floors(prior), family.units(params, prior)
+        for name in (name for name in params if name not in linear.FRAME):
+            domain, array = family.domains[name], params[name]
+            numbers = free_numbers(domain, name, array, constraints)
+            free = numbers != FROZEN
+            distinct, places = np.unique(numbers[free], return_inverse=True)
+            numbers[free] = self.size + places
+            self.size += len(distinct)
+            frozen = constraints.frozen.get(name, np.zeros(array.shape, dtype=bool))
+            chart, unit = _chart(domain, array, frozen, floors.get(name, np.zeros(())))
+            unit = np.broadcast_to(units.get(name, unit), array.shape)
+            weight = constraints.pool(name, counts).reshape(-1, *[1] * (array.ndim - 1))
+            scale = (unit / np.sqrt(weight + 1))[constraints.leaders.get(name, slice(None))]
+            self.parts[name] = _Part(chart, numbers, scale * free)
+        self.origin = self._origin()
+
+    def params(self, point: Floats) -> Params:
+        params = {**self.start, **{name: self._at(name, point)[0] for name in self.parts}}
+        if self.origin is not None:
+            params["intercept"] = params["intercept"] - self._shift("slope", point) @ self.origin
+        return params
+
+    def pull_back(self, point: Floats, gradient: Params) -> Floats:
+        """Turn a gradient in the parameters at `point` into one in the coordinates."""
+        if self.origin is not None:
+            slope = gradient["slope"] - gradient["intercept"][..., None] * self.origin
+            gradient = {**gradient, "slope": slope}
+        result = np.zeros(self.size + 1)
+        for name, part in self.parts.items():
+            np.add.at(result, part.places, self._at(name, point)[1](gradient[name]) * part.scale)
+        return result[:-1]
+
+    def _shift(self, name: str, point: Floats) -> Floats:
+        return np.append(point, 0)[self.parts[name].places] * self.parts[name].scale
+
+    def _at(self, name: str, point: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        return self.parts[name].chart(self._shift(name, point))
+
+    def _origin(self) -> Floats | None:
+        """Return the inputs' centre, about which slopes turn if the constraints let them."""
+        if "origin" not in self.start or not {"intercept", "slope"} <= self.parts.keys():
+            return None
+        numbers = [self.parts["intercept"].places[..., None], self.parts["slope"].places]
+        return self.start["origin"][0] if linear.centrable(np.concatenate(numbers, -1)) else None
+
+
+def _chart(
+    domain: Domain, start: Floats, frozen: np.ndarray, floor: Floats
+) -> tuple[Chart, Floats]:
+    """Return a domain's chart about `start`, and the displacement that one observation shows."""
+    half = np.array(0.5)
+    match domain:
+        case Domain.POSITIVE:
+            return _square(start, frozen, floor), np.sqrt(start / 2)
+        case Domain.NON_NEGATIVE:
+            return _square(start, frozen, floor), half
+        case Domain.PROBABILITY:
+            return _probability(start, frozen), half
+        case Domain.SIMPLEX:
+            return _simplex(start, frozen), half
+        case Domain.COVARIANCE:
+            return _covariance(start, frozen, floor), half
+    return (lambda shift: (start + shift, lambda gradient: gradient)), np.array(1.0)
+
+
+def _square(start: Floats, frozen: np.ndarray, floor: Floats) -> Chart:
+    root = np.sqrt(np.where(start < floor, floor / 100, start - floor))
+    return lambda shift: (
+        np.where(frozen, start, floor + (root + shift) ** 2),
+        lambda gradient: 2 * (root + shift) * gradient,
+    )
+
+
+def _probability(start: Floats, frozen: np.ndarray) -> Chart:
+    angle = np.arcsin(np.sqrt(start))
+    return lambda shift: (
+        np.where(frozen, start, np.sin(angle + shift) ** 2),
+        lambda gradient: np.sin(2 * (angle + shift)) * gradient,
+    )
+
+
+def _simplex(start: Floats, frozen: np.ndarray) -> Chart:
+    mass = start.sum(-1, keepdims=True, where=~frozen)
+
+    def chart(shift: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        root = np.where(frozen, 0, np.sqrt(start) + shift)
+        total = np.square(root).sum(-1, keepdims=True)
+        shares = ratio(root**2, total)
+
+        def back(gradient: Floats) -> Floats:
+            average = (shares * gradient).sum(-1, keepdims=True)
+            return 2 * ratio(mass, total) * root * (gradient - average)
+
+        return np.where(frozen, start, mass * shares), back
+
+    return chart
+
+
+def _covariance(start: Floats, frozen: np.ndarray, floor: Floats) -> Chart:
+    floor = floor * np.eye(start.shape[-1])
+    whole = np.linalg.cholesky(start)
+    inverse = np.linalg.inv(whole)
+    sizes, axes = np.linalg.eigh(inverse @ (start - floor) @ inverse.mT)
+    sizes = np.where(sizes < -1e-6, -sizes / 100, np.maximum(sizes, 1e-12))
+    root = np.linalg.cholesky((axes * sizes[..., None, :]) @ axes.mT)
+
+    def chart(shift: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        factor = whole @ (root + shift)
+        value = np.where(frozen, start, floor + factor @ factor.mT)
+        return value, lambda gradient: whole.mT @ (gradient + gradient.mT) @ factor
+
+    return chart
+
+
+def ascend(
+    objective: Objective,
+    size: int,
+    max_iter: int,
+    tol: float,
+    on_step: Callable[[Floats, float], None] = lambda point, value: None,
+) -> tuple[Floats, bool]:
+    """Climb from the origin by L-BFGS. Return the last point, and whether it is a maximum.
+
+    `objective` gives a value and its gradient; a value that is not finite rules the point out.
+    `on_step` is told of each new point and its value.
+    """
+    from scipy.optimize import minimize
+
+    best, slope = objective(np.zeros(size))
+    if not np.isfinite(best):
+        raise Unsupported("Direct fitting needs a start under which the data is possible.")
+    latest, steep, settled = np.zeros(size), slope @ slope, False
+    first = (-best, -slope)
+
+    def descent(point: Floats) -> tuple[float, Floats]:
+        nonlocal slope
+        if not point.any():
+            return first
+        value, slope = objective(point)
+        if np.isfinite(value) and np.isfinite(slope).all():
+            return -value, -slope
+        return -best + 1 + np.linalg.norm(point - latest), np.zeros(size)
+
+    def record(intermediate_result: Any) -> None:
+        nonlocal best, latest, steep, settled
+        gain, best = -intermediate_result.fun - best, -intermediate_result.fun
+        latest, steep = intermediate_result.x.copy(), slope @ slope
+        on_step(latest, best)
+        if settled := max(gain, steep) < tol:
+            raise StopIteration
+
+    if not size:
+        return latest, True
+    options = {"maxiter": max_iter, "ftol": 0, "gtol": 0, "maxcor": 30}
+    result = minimize(
+        descent, latest, jac=True, method="L-BFGS-B", callback=record, options=options
+    )
+    # Short of its cap, the search ends only when no step can gain: a maximum, if the top is flat.
+    return latest, settled or bool(result.nit < max_iter and steep < max(tol, 1e-4))

@@ -1,0 +1,130 @@
+"""The arguments of `fit`, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition, Mask
+from dagmm.errors import ParameterError
+from dagmm.graph import Factor
+from dagmm.parameters import Key, find
+from dagmm.parameters.keys import as_written, reordered
+from dagmm.wording import choices, show
+
+METHODS = ("em", "viterbi", "direct")
+
+
+def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:
+    if method not in METHODS:
+        raise ParameterError(f"method is {show(method)}. {choices(method, METHODS)}")
+    for name, count, least in ("max_iter", max_iter, 1), ("restarts", restarts, 0):
+        if count is not None and (not isinstance(count, Integral) or int(count) < least):
+            raise ParameterError(f"{name} is {show(count)}. Give a whole number, at least {least}.")
+    if tol is not None and not (isinstance(tol, Real) and float(tol) >= 0):
+        raise ParameterError(f"tol is {show(tol)}. Give a gain in the objective of at least 0.")
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ParameterError(
+            f"seed is {show(seed)}. Give a whole number of at least 0, or a NumPy generator."
+        ) from None
+
+
+def read_prior(definition: Definition, prior: Any) -> dict[Factor, Floats]:
+    """Return the pseudo-observations of each factor that the user gave any for."""
+    if not isinstance(prior, Mapping):
+        return {} if prior is None else dict.fromkeys(definition.template.factors, _amount(prior))
+    return {find(definition, key): _amounts(definition, key, value) for key, value in prior.items()}
+
+
+def _amount(value: Any) -> Floats:
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ParameterError(
+            f"prior is {show(value)}. Give a number of pseudo-observations, which cannot be "
+            "negative, or a dict of them by factor."
+        )
+    return np.array(float(value))
+
+
+def _amounts(definition: Definition, key: Key, value: Any) -> Floats:
+    if not np.ndim(value):
+        return _amount(value)
+    factor, written = find(definition, key), as_written(key)
+    shape = definition.leading_shape(written)
+    shape += (definition.size(factor.name),) if definition.families[factor.name].discrete else ()
+    amounts = _broadcast(np.vectorize(_amount, [float])(value), shape, f"The prior of {written}")
+    axes = [
+        definition.discrete_parents(written).index(r) for r in definition.discrete_parents(factor)
+    ]
+    return amounts.transpose(*axes, *range(len(axes), len(shape)))
+
+
+def with_frozen(definition: Definition, freeze: Any) -> Definition:
+    """Return the definition with `freeze` in place of what was frozen; None changes nothing."""
+    if freeze is None:
+        return definition
+    one = isinstance(freeze, Key) or not isinstance(freeze, Iterable) or _is_entry(freeze)
+    frozen: dict[tuple[Factor, str], Mask] = {}
+    for entry in [freeze] if one else freeze.items() if isinstance(freeze, Mapping) else freeze:
+        key, *rest = entry if isinstance(entry, tuple | list) and entry else (entry,)
+        if not isinstance(key, Key) or len(rest) > 2:
+            raise ParameterError(
+                f'freeze lists {show(entry)}. List factors, or pairs such as (factor, "mean") '
+                "and (factor, mask)."
+            )
+        factor = find(definition, key)
+        for name, mask in _masks(definition, key, rest).items():
+            frozen[factor, name] = mask | frozen.get((factor, name), False)
+    return replace(definition, frozen=frozen)
+
+
+def _is_entry(freeze: Any) -> bool:
+    """Tell a lone (factor, "mean") or (factor, mask) from a tuple of factors."""
+    if not isinstance(freeze, tuple) or len(freeze) < 2 or not isinstance(freeze[0], Key):
+        return False
+    return (
+        "(" not in freeze[1]
+        if isinstance(freeze[1], str)
+        else not isinstance(freeze[1], Factor | tuple)
+    )
+
+
+def _masks(definition: Definition, key: Key, rest: list[Any]) -> Mapping[str, Any]:
+    factor, written = find(definition, key), as_written(key)
+    if factor not in definition.params:
+        raise ParameterError(f"{factor} has no parameters to freeze. Assign them first.")
+    params = reordered(definition, definition.params[factor], factor, written)
+    if rest and isinstance(rest[0], str):
+        name, *rest = rest
+        if name not in params:
+            raise ParameterError(f"{factor} has no parameter {show(name)}. {choices(name, params)}")
+        params = {name: params[name]}
+    mask = np.asarray(rest[0] if rest else True)
+    if len(rest) > 1 or not np.isin(mask, (0, 1)).all():
+        raise ParameterError(f"The mask that freezes {written} must hold only True and False.")
+    mask = mask.astype(bool)
+    # A table's mask broadcasts as in NumPy. Any other covers the first axes of the parameters.
+    fitting = {
+        name: np.broadcast_to(mask.T, array.T.shape).T
+        for name, array in params.items()
+        if array.shape[: mask.ndim] == mask.shape and name != "table"
+    }
+    name = next(iter(params))
+    fitting = fitting or {name: _broadcast(mask, params[name].shape, f"The mask of {written}")}
+    return reordered(definition, fitting, written, factor)
+
+
+def _broadcast(array: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ParameterError(f"{what} has shape {array.shape}, but needs {shape}.") from None

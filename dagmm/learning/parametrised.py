@@ -1,0 +1,121 @@
+"""Maximising the likelihood over any function from a vector to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from dagmm import inference
+from dagmm.arrays import Floats
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.errors import ImpossibleEvidence, ParameterError
+from dagmm.families.coordinates import ascend
+from dagmm.learning.blocks import framed
+from dagmm.learning.direct import unpenalised
+from dagmm.learning.problem import Point
+from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
+
+_ROUND = 100  # iterations before the scales are measured afresh
+_STEP = 1e-4  # in scales
+
+
+class Parametrised:
+    """The log-likelihood as a function of theta.
+
+    Its gradient in the model's parameters is exact, from one E-step. Only `build`, which never
+    sees the data, is differenced.
+    """
+
+    def __init__(
+        self, build: Callable[[Floats], Definition], start: Floats, dataset: Dataset, engine: str
+    ) -> None:
+        self.build, self.theta, self.dataset, self.engine = build, start, dataset, engine
+        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, engine)
+        self.latest, self.scale = self.problem.evaluate(definition), np.ones(len(start))
+
+    def climb(self, run: Run, max_iter: int, tol: float, watch: Watcher) -> None:
+        """Move `theta` to a maximum."""
+        point = self.latest
+
+        def on_step(vector: Floats, value: float) -> None:
+            nonlocal point
+            run.advance(point, self.latest.definition)
+            point, self.theta = self.latest, origin + self.scale * vector
+            watch(run.objective)
+
+        while (done := len(run.history)) < max_iter:
+            origin = self.theta
+            self.scale = np.array([self._scale(axis, point) for axis in range(len(origin))])
+            _, top = ascend(
+                lambda vector, origin=origin: self._objective(origin + self.scale * vector),  # type: ignore[misc]
+                len(origin),
+                min(max_iter - done, _ROUND),
+                tol,
+                on_step,
+            )
+            if top or len(run.history) == done:
+                run.history = run.history or [point.objective]
+                run.reason = CONVERGED if top else STALLED
+                return
+        run.reason = ITERATION_CAP
+
+    def _definition(self, theta: Floats) -> Definition | None:
+        """Return the model at theta, or None where its parameters are refused."""
+        try:
+            with np.errstate(all="ignore"):
+                return framed(_plain(self.build(theta.copy())), self.problem.blocks)
+        except (ParameterError, OverflowError):
+            return None
+
+    def _objective(self, theta: Floats) -> tuple[float, Floats]:
+        gradient, definition = np.zeros(len(theta)), self._definition(theta)
+        if definition is None:
+            return -np.inf, gradient
+        try:
+            self.latest = point = self.problem.evaluate(definition)
+        except ImpossibleEvidence:
+            return -np.inf, gradient
+        pulls = [
+            (block, block.family.gradient(params, statistics, block.prior))
+            for block, params, statistics in self.problem.reached(point)
+        ]
+        for axis, step in enumerate(np.diag(self.scale * _STEP)):
+            up, down = self._definition(theta + step), self._definition(theta - step)
+            width = _STEP * ((up is not None) + (down is not None)) or np.inf
+            for block, pull in pulls:
+                high, low = (block.gather((side or definition).params) for side in (up, down))
+                for name, slope in pull.items():
+                    moved = high[name] != low[name]
+                    gradient[axis] += slope[moved] @ (high[name][moved] - low[name][moved]) / width
+        return point.objective, gradient
+
+    def _scale(self, axis: int, point: Point) -> float:
+        """Return a step in one coordinate that bends the log-likelihood by about one."""
+        step = 0.01 * abs(self.theta[axis]) or 0.01
+        for _ in range(12):
+            shift = np.where(np.arange(len(self.theta)) == axis, step, 0)
+            changes = (
+                np.array([self._score(self.theta + s) for s in (shift, -shift)]) - point.objective
+            )
+            valid = changes[np.isfinite(changes)]
+            bend = abs(valid.sum()) if len(valid) else np.inf
+            if 0.1 < bend < 10 or (
+                bend < 10 and (step > 0.2 * max(abs(self.theta[axis]), 1) and len(valid))
+            ):
+                break
+            step *= float(np.clip((bend + 1e-12) ** -0.5, 1e-3, 10))
+        return step
+
+    def _score(self, theta: Floats) -> float:
+        definition = self._definition(theta)
+        if definition is None:
+            return -np.inf
+        return float(inference.log_likelihood(definition, self.dataset, engine=self.engine).sum())
+
+
+def _plain(definition: Definition) -> Definition:
+    """Let every table stand for itself: `build` has already applied the constraints."""
+    return replace(definition, stationary=frozenset(), ties=(), frozen={})

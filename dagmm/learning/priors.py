@@ -1,0 +1,130 @@
+"""Giving each block its pseudo-observations, scaled to the data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.data.dataset import MISSING, Dataset
+from dagmm.definition import Definition
+from dagmm.families import Params, Prior
+from dagmm.families.linear import frame
+from dagmm.graph import Factor
+from dagmm.learning.blocks import Block
+from dagmm.learning.rows import Positions
+from dagmm.learning.source import Source, choose_excerpt
+
+DEFAULT_WEIGHT = 0.1
+"""Pseudo-observations for each configuration of the parents; a table shares them among a row."""
+SCARCE_WEIGHT = 1.0
+"""The same for a real factor with too few rows to show its own spread, such as a first value."""
+_SAMPLE_ROWS = 1_000
+_ENOUGH_ROWS = 10
+
+
+def with_priors(
+    definition: Definition,
+    blocks: list[Block],
+    source: Source,
+    given: Mapping[Factor, Floats],
+    catch_all: bool = True,
+) -> list[Block]:
+    """Return the blocks with their priors and frames. Tables alone need no look at the data."""
+    real = [block for block in blocks if not definition.is_table(block.first)]
+    surveys = {}
+    if real:
+        surveys = source.on_excerpt(choose_excerpt(source.bounds), _survey, definition, real)
+    result = []
+    for block in blocks:
+        summary, own_frame, scarce = surveys.get(block.first, (None, {}, ()))
+        weights = {
+            factor: {"": _weight(definition, factor, given.get(factor), factor in scarce)}
+            for factor in block.leading
+        }
+        for factor in weights:
+            if catch_all and definition.is_table(factor):
+                weights[factor][""] += _catch_all(definition, source, factor)
+        weight = block.gather(weights)[""]
+        # Configurations that share everything share one prior.
+        names, ones = block.shapes[block.first], np.ones(block.count)
+        sharing = np.min([block.constraints.pool(name, ones) for name in names], axis=0)
+        result.append(replace(block, prior=Prior((weight.T / sharing).T, summary), frame=own_frame))
+    return result
+
+
+def _weight(definition: Definition, factor: Factor, given: Floats | None, scarce: bool) -> Floats:
+    if not definition.families[factor.name].discrete:
+        default = SCARCE_WEIGHT if scarce else DEFAULT_WEIGHT
+        return np.full(definition.leading_shape(factor), default if given is None else given)
+    possible = definition.support(factor)
+    current = definition.params.get(factor, {})
+    if "intercept" in current:
+        possible = possible & (current["intercept"] > -np.inf)
+    if (factor, "table") in definition.frozen:
+        possible = possible & ~definition.frozen[factor, "table"]
+    if given is None:
+        given = DEFAULT_WEIGHT / possible.sum(-1, keepdims=True).clip(1)
+    return possible * given
+
+
+def _survey(
+    dataset: Dataset, definition: Definition, blocks: list[Block]
+) -> dict[Factor, tuple[Any, Params, list[Factor]]]:
+    """Return each block's summary, its frame, and those of its factors that have few rows."""
+    positions, surveys = Positions(definition, dataset), {}
+    for block in blocks:
+        first, rows = block.first, {factor: positions.governed(factor) for factor in block.leading}
+        scarce = [f for f in rows if len(rows[f]) < _ENOUGH_ROWS * prod(block.leading[f])]
+        if first.name not in dataset.columns and not block.family.discrete:
+            width = prod(block.family.value_shape or ())
+            values, inputs = np.ones((1, width)), np.zeros((1, definition.n_inputs(first)))
+        else:
+            _, values, inputs = positions.sample(first, rows[first], _SAMPLE_ROWS)
+            if len(values) < _ENOUGH_ROWS or (first in scarce and not first.repeats):
+                _, values, inputs = positions.sample(first, np.arange(dataset.rows), _SAMPLE_ROWS)
+        count = 1 if first in scarce and not first.repeats else prod(block.leading[first])
+        summary = block.family.summarize(values, inputs, count)
+        own_frame = frame(inputs, 1) if inputs.shape[1] else {}
+        surveys[first] = summary, own_frame, [factor for factor in scarce if not factor.repeats]
+    return surveys
+
+
+def _catch_all(definition: Definition, source: Source, factor: Factor) -> Floats | float:
+    """Return counts for an `unknown` label that the data lacks: those of labels seen once.
+
+    That is Good and Turing's estimate of how often the next value is a new one.
+    """
+    family = definition.families[factor.name]
+    unknown = getattr(family, "unknown", None)
+    if unknown is None:
+        return 0.0
+    labels = family.labels or ()
+    seen = sum(source.map(_frequencies, factor.name, len(labels)))
+    if seen[labels.index(unknown)]:
+        return 0.0
+    leading = definition.leading_shape(factor)
+    counts = np.zeros((*leading, len(labels)))
+    rare = sum(source.map(_rare_counts, definition, factor, seen == 1))
+    counts[..., labels.index(unknown)] = rare + DEFAULT_WEIGHT
+    return counts * definition.support(factor)
+
+
+def _frequencies(dataset: Dataset, name: str, size: int) -> Any:
+    codes = dataset.columns.get(name, np.array([MISSING]))
+    return np.bincount(codes[codes != MISSING], minlength=size)
+
+
+def _rare_counts(dataset: Dataset, definition: Definition, factor: Factor, rare: np.ndarray) -> Any:
+    """Count rare labels by their parents, evenly over the states of a hidden one."""
+    if factor.name not in dataset.columns:
+        return 0.0
+    positions = Positions(definition, dataset)
+    rows = positions.governed(factor)
+    rows = rows[np.append(rare, False)[dataset.columns[factor.name][rows]]]
+    counts = positions.tally(definition.discrete_parents(factor), rows, dataset.columns)
+    return counts * counts.size / prod(definition.leading_shape(factor))

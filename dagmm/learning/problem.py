@@ -1,0 +1,93 @@
+"""What fitting maximises: its value, its statistics and one update."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm import inference
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.families import Params, Statistics, total
+from dagmm.graph import Factor
+from dagmm.learning.blocks import Block, assemble
+from dagmm.learning.source import Source
+
+
+class Point(NamedTuple):
+    """A definition, its objective, and the statistics of the data under it."""
+
+    definition: Definition
+    objective: float
+    statistics: Mapping[Factor, Statistics]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The log-likelihood of a source, or with `viterbi` of its best paths, plus the log prior."""
+
+    source: Source
+    blocks: list[Block]
+    engine: str = "auto"
+    viterbi: bool = False
+
+    def evaluate(self, definition: Definition) -> Point:
+        """Make one pass over the data."""
+        parts = self.source.map(_best_paths if self.viterbi else _expected, definition, self.engine)
+        factors = dict.fromkeys(factor for _, found in parts for factor in found)
+        statistics = {f: total(found[f] for _, found in parts if f in found) for f in factors}
+        objective = sum(score for score, _ in parts)
+        for block in self.blocks:
+            if block.prior.weight.any() and not factors.keys().isdisjoint(block.leading):
+                objective += block.family.log_prior(block.gather(definition.params), block.prior)
+        return Point(definition, float(objective), statistics)
+
+    def reached(self, point: Point) -> Iterator[tuple[Block, Params, Statistics]]:
+        """Yield each block that the data bears on, with its flat parameters and statistics."""
+        for block in self.blocks:
+            params = block.gather(point.definition.params)
+            if statistics := block.statistics(point.statistics, params):
+                yield block, params, statistics
+
+    def update(self, point: Point) -> Definition:
+        """Return the definition after the M-step."""
+        updates = {}
+        for block, params, statistics in self.reached(point):
+            new = block.family.update(params, statistics, block.prior, block.constraints)
+            updates |= block.scatter(new)
+        return assemble(point.definition, updates)
+
+    def collapsed(self, definition: Definition) -> int:
+        return sum(b.family.collapsed(b.gather(definition.params), b.prior) for b in self.blocks)
+
+
+def _expected(
+    dataset: Dataset, definition: Definition, engine: str
+) -> tuple[float, Mapping[Factor, Statistics]]:
+    found = inference.expectation(definition, dataset, engine=engine)
+    return found.log_likelihood, found.statistics
+
+
+def _best_paths(
+    dataset: Dataset, definition: Definition, engine: str
+) -> tuple[float, Mapping[Factor, Statistics]]:
+    """Take the best labels of every unknown that has children as if they had been observed."""
+    template = definition.template
+    unknown = [
+        name
+        for name in template.modelled
+        if definition.families[name].discrete and name not in template.childless
+        if name not in dataset.columns or name in dataset.gappy
+    ]
+    if not unknown:
+        return _expected(dataset, definition, engine)
+    codes, _ = inference.decode(definition, dataset, unknown, engine=engine)
+    lengths = np.diff(dataset.bounds)
+    columns = {n: codes[n].repeat(lengths) if n in template.statics else codes[n] for n in unknown}
+    filled = replace(
+        dataset, columns={**dataset.columns, **columns}, gappy=dataset.gappy.difference(unknown)
+    )
+    return _expected(filled, definition, engine)

@@ -1,0 +1,86 @@
+"""Reading a factor's variables straight from a dataset, for starting values and priors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.data.dataset import MISSING, Dataset
+from dagmm.definition import Definition
+from dagmm.graph import Factor, Ref
+
+
+class Sample(NamedTuple):
+    """Rows where a factor's child has a value, with that value and its real parents."""
+
+    rows: Ints
+    values: Floats
+    inputs: Floats
+
+
+class Positions:
+    """A dataset, with the first row and the length of each row's sequence."""
+
+    def __init__(self, definition: Definition, dataset: Dataset) -> None:
+        self.definition, self.dataset = definition, dataset
+        lengths = np.diff(dataset.bounds)
+        self.first, self.length = dataset.bounds[:-1].repeat(lengths), lengths.repeat(lengths)
+        self.time = np.arange(dataset.rows) - self.first
+
+    def of(self, ref: Ref, rows: Ints) -> Ints:
+        """Return the rows that `ref` means from these rows, moved inside their sequences."""
+        first = self.first[rows]
+        return first + self._time(ref, rows).clip(0, self.length[rows] - 1)
+
+    def governed(self, factor: Factor) -> Ints:
+        """Return the rows of a factor's child where all its parents exist."""
+        rows = np.arange(self.dataset.rows)
+        if not factor.repeats:
+            rows = np.unique(self.of(factor.child, self.dataset.bounds[:-1]))
+        inside = self.time[rows] >= self.definition.template.condition_on.get(factor.name, 0)
+        for ref in factor.refs:
+            if ref != Ref(factor.name, 0, True):
+                time = self._time(ref, rows)
+                inside &= (time >= 0) & (time < self.length[rows])
+        return rows[inside]
+
+    def sample(self, factor: Factor, rows: Ints, most: int | None = None) -> Sample:
+        """Return at most `most` of these rows, evenly spread, leaving out gaps in a real child."""
+        name, columns = factor.name, self.dataset.columns
+        real = not self.definition.families[name].discrete
+        if real and name in self.dataset.gappy:
+            rows = rows[~np.isnan(columns[name][rows]).all(1)]
+        if most is not None and len(rows) > most:
+            rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+        parents = self.definition.real_parents(factor)
+        inputs = [np.empty((len(rows), 0)), *(columns[r.name][self.of(r, rows)] for r in parents)]
+        return Sample(rows, columns[name][rows] if real else inputs[0], np.hstack(inputs))
+
+    def codes(self, refs: tuple[Ref, ...], rows: Ints, labels: Mapping[str, Ints]) -> list[Ints]:
+        """Return each reference's codes at these rows, `MISSING` where it has no labels."""
+        return [
+            labels[ref.name][self.of(ref, rows)]
+            if ref.name in labels
+            else np.full(len(rows), MISSING)
+            for ref in refs
+        ]
+
+    def tally(self, refs: tuple[Ref, ...], rows: Ints, labels: Mapping[str, Ints]) -> Floats:
+        """Count each combination of labels. An axis with no labels at all has length one."""
+        shape = tuple(self.definition.size(r.name) if r.name in labels else 1 for r in refs)
+        if not (known := tuple(ref for ref in refs if ref.name in labels)):
+            return np.full(shape, float(len(rows)))
+        codes = np.array(self.codes(known, rows, labels))
+        sizes = tuple(self.definition.size(ref.name) for ref in known)
+        cells = np.ravel_multi_index(tuple(codes[:, (codes != MISSING).all(0)]), sizes)
+        return np.bincount(cells, minlength=prod(shape)).reshape(shape).astype(float)
+
+    def _time(self, ref: Ref, rows: Ints) -> Ints:
+        at = ref.at or 0
+        if ref.relative:
+            return self.time[rows] + at
+        return self.length[rows] + at if at < 0 else np.full(len(rows), at)

@@ -1,0 +1,133 @@
+"""One climb from one start, and the report of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.learning.problem import Point, Problem
+
+CONVERGED = "converged"
+COUNTED = "counted"
+ITERATION_CAP = "iteration cap"
+FELL = "objective fell"
+STALLED = "no step gains"
+INTERRUPTED = "interrupted"
+MAX_ITER = 1000
+_UNUSED = 1e-3  # expected rows
+_ROUNDING = 1e-10  # relative to the objective
+
+Watcher = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Report:
+    """How a fit went.
+
+    Attributes:
+        history: the objective, which is the log-likelihood plus the log prior, before each update.
+        converged: whether the fit ended at a maximum.
+        reason: "converged", "counted" (nothing was hidden, so one pass was exact),
+            "iteration cap", "objective fell", "no step gains" or "interrupted".
+        hidden: the variables that the data had no values for.
+        unused_states: for each variable that has any, the labels that no row is expected to have.
+        method: "em", "viterbi" or "direct".
+        starts: how many starting points were tried.
+        theta: after `maximize`, the best vector.
+        candidates: after `select`, every fitted model with its score, the best first.
+    """
+
+    history: list[float]
+    converged: bool
+    reason: str
+    hidden: list[str]
+    unused_states: dict[str, list[Hashable]]
+    method: str = "em"
+    starts: int = 1
+    theta: Floats | None = None
+    candidates: tuple[Any, ...] = ()
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history)
+
+    def __str__(self) -> str:
+        lines = [f"{self.method}: {self.reason} after {self.iterations} iterations"]
+        lines += [f"objective {objective:.6f}" for objective in self.history[-1:]]
+        lines += [f"hidden: {', '.join(self.hidden)}"] if self.hidden else []
+        lines += [f"unused states of {name}: {found}" for name, found in self.unused_states.items()]
+        lines += [
+            f"{c.name}: score {c.score:.3f}, {c.n_parameters} parameters" for c in self.candidates
+        ]
+        return "\n".join(lines)
+
+
+@dataclass
+class Run:
+    """A climb that can be resumed. It is only ever changed by whole iterations.
+
+    Attributes:
+        definition: the parameters after the last update.
+        last: the point that the last update started from.
+    """
+
+    definition: Definition
+    history: list[float] = field(default_factory=list)
+    last: Point | None = None
+    reason: str = ITERATION_CAP
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1] if self.history else -np.inf
+
+    @property
+    def gain(self) -> float:
+        return self.history[-1] - self.history[-2] if len(self.history) > 1 else np.inf
+
+    def advance(self, point: Point, definition: Definition) -> None:
+        self.definition, self.last = definition, point
+        self.history.append(point.objective)
+
+    def iterate(self, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:
+        """Alternate E- and M-steps, until the history has `max_iter` entries or gains are small."""
+        self.reason = ITERATION_CAP
+        while len(self.history) < max_iter:
+            point = problem.evaluate(self.definition)
+            slack = _ROUNDING * (abs(point.objective) + problem.source.bounds[-1])
+            # The first update may lose, when it lifts a variance that was set below its floor.
+            fell = not point.objective >= self.objective - slack
+            if fell and tol and self.last and len(self.history) > 1:
+                self.definition, self.reason = self.last.definition, FELL
+                self.history.append(point.objective)
+                return
+            self.advance(point, problem.update(point))
+            watch(point.objective)
+            if tol and self.gain < tol and not fell:
+                self.reason = CONVERGED
+                return
+
+    def report(self, observed: Container[str], method: str, **details: Any) -> Report:
+        hidden = [name for name in self.definition.template.modelled if name not in observed]
+        converged = self.reason in (CONVERGED, COUNTED)
+        return Report(
+            self.history, converged, self.reason, hidden, self._unused(), method, **details
+        )
+
+    def _unused(self) -> dict[str, list[Hashable]]:
+        expected: dict[str, Floats] = {}
+        for factor, found in self.last.statistics.items() if self.last else ():
+            name, family = factor.name, self.definition.families[factor.name]
+            if family.discrete and name not in self.definition.template.childless:
+                counts = found["counts"].reshape(-1, found["counts"].shape[-1]).sum(0)
+                expected[name] = expected.get(name, 0) + counts
+        return {
+            name: list(compress(self.definition.families[name].labels or (), counts < _UNUSED))
+            for name, counts in expected.items()
+            if counts.min() < _UNUSED
+        }

@@ -1,0 +1,182 @@
+"""Starting parameters: random ones, and ones estimated from a guess at the hidden labels."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.data.dataset import MISSING
+from dagmm.definition import Definition
+from dagmm.families import Params, Prior, unflatten
+from dagmm.graph import Factor
+from dagmm.learning.blocks import Block, assemble, finished, make_blocks
+from dagmm.learning.options import generator
+from dagmm.learning.rows import Positions
+
+_WEIGHT_ENTRIES = 2**21
+_SMOOTHING = 0.1
+
+
+def randomize(definition: Definition, seed: Any = None) -> Definition:
+    """Return the definition with random parameters. Zeros, ties and frozen parts are kept."""
+    definition, rng = with_shapes(definition), generator(seed)
+    blocks = make_blocks(definition)
+    fresh = {factor: _random(definition, factor, rng) for b in blocks for factor in b.leading}
+    return finished(_install(definition, blocks, fresh))
+
+
+def with_shapes(definition: Definition) -> Definition:
+    """Take a real variable whose shape nothing has shown to be a single number."""
+    shapeless = {
+        name: family.with_shape(())
+        for name, family in definition.families.items()
+        if not family.discrete and family.value_shape is None
+    }
+    return (
+        replace(definition, families={**definition.families, **shapeless})
+        if shapeless
+        else definition
+    )
+
+
+def uniform(definition: Definition, blocks: list[Block], factors: Collection[Factor]) -> Definition:
+    """Give these discrete factors equal probabilities for all their possible labels."""
+    fresh = {f: _from_weights(definition, f, np.ones(())) for f in factors}
+    return _install(definition, blocks, fresh)
+
+
+def estimate(
+    definition: Definition,
+    blocks: list[Block],
+    factors: Collection[Factor],
+    positions: Positions,
+    labels: Mapping[str, Ints],
+    settled: Collection[str],
+    rng: np.random.Generator,
+) -> Definition:
+    """Give `factors` the parameters that these labels suggest, blurred so that they can change.
+
+    A variable with no labels gets random parameters to tell its states apart, unless it is
+    `settled`: told apart already by parameters that stay.
+    """
+    fresh = {}
+    for block in blocks:
+        for factor in (factor for factor in block.leading if factor in factors):
+            if block.family.discrete:
+                fresh[factor] = _discrete(definition, factor, positions, labels, settled, rng)
+            elif factor.name in positions.dataset.columns:
+                fresh[factor] = _real(definition, block, factor, positions, labels, rng)
+            else:
+                fresh[factor] = _random(definition, factor, rng)
+    return _install(definition, blocks, fresh)
+
+
+def revived(definition: Definition, blocks: list[Block], factors: Collection[Factor]) -> Definition:
+    """Put a little mass in the zeros that an earlier fit left in these tables."""
+    fresh = {}
+    for factor in factors:
+        table = definition.params[factor].get("table")
+        if table is not None and not table.all(where=definition.support(factor)):
+            fresh[factor] = _from_weights(definition, factor, table + 1e-9)
+    return _install(definition, blocks, fresh) if fresh else definition
+
+
+def _install(
+    definition: Definition, blocks: list[Block], fresh: Mapping[Factor, Params]
+) -> Definition:
+    updates: dict[Factor, Params] = {}
+    for block in blocks:
+        if not fresh.keys().isdisjoint(block.leading):
+            new = block.gather({**definition.params, **fresh})
+            updates |= block.scatter(
+                block.conform(new, block.gather({**fresh, **definition.params}))
+            )
+    return assemble(definition, updates)
+
+
+def _random(definition: Definition, factor: Factor, rng: np.random.Generator) -> Params:
+    family, leading = definition.families[factor.name], definition.leading_shape(factor)
+    drawn = unflatten(family.random(prod(leading), definition.n_inputs(factor), rng), leading)
+    if "table" in drawn:
+        return _from_weights(definition, factor, drawn["table"])
+    if family.discrete:
+        drawn["intercept"] = np.where(definition.support(factor), drawn["intercept"], -np.inf)
+    return drawn
+
+
+def _from_weights(definition: Definition, factor: Factor, weights: Floats) -> Params:
+    """Return a table, or a logit with no slope, in proportion to positive weights."""
+    table = weights * definition.support(factor)
+    table /= table.sum(-1, keepdims=True)
+    if definition.is_table(factor):
+        return {"table": table}
+    with np.errstate(divide="ignore"):
+        logs = np.log(table)
+    reference = np.take_along_axis(logs, (table > 0).argmax(-1, keepdims=True), -1)
+    slope = np.zeros((*table.shape, definition.n_inputs(factor)))
+    return {"intercept": logs - reference, "slope": slope}
+
+
+def _discrete(
+    definition: Definition,
+    factor: Factor,
+    positions: Positions,
+    labels: Mapping[str, Ints],
+    settled: Collection[str],
+    rng: np.random.Generator,
+) -> Params:
+    refs, possible = (
+        (*definition.discrete_parents(factor), factor.child),
+        definition.support(factor),
+    )
+    counts = positions.tally(refs, positions.governed(factor), labels) * possible
+    overall = counts.reshape(-1, counts.shape[-1]).sum(0) + 1
+    blur = _SMOOTHING * counts.sum(-1, keepdims=True) + counts.shape[-1] ** 0.5
+    weights = counts + blur * overall / overall.sum()
+    if any(ref.name not in labels and ref.name not in settled for ref in refs):
+        weights = weights * rng.gamma(1.0 if factor.name in labels else 3.0, size=weights.shape)
+    return _from_weights(definition, factor, weights + 1e-12)
+
+
+def _real(
+    definition: Definition,
+    block: Block,
+    factor: Factor,
+    positions: Positions,
+    labels: Mapping[str, Ints],
+    rng: np.random.Generator,
+) -> Params:
+    leading, parents = block.leading[factor], definition.discrete_parents(factor)
+    count = prod(leading)
+    most = max(_WEIGHT_ENTRIES // count, 4 * count)
+    rows, values, inputs = positions.sample(factor, positions.governed(factor), most)
+    if len(rows) < 10 * count:  # a boundary factor borrows the rows of every position
+        like = _anywhere(factor)
+        rows, values, inputs = positions.sample(like, np.arange(positions.dataset.rows), most)
+        parents = definition.discrete_parents(like)
+    weights = np.ones((len(rows), 1))
+    for codes, size in zip(positions.codes(parents, rows, labels), leading, strict=True):
+        member = np.vstack([np.eye(size), np.full(size, 1 / size)])[
+            np.where(codes == MISSING, size, codes)
+        ]
+        weights = (weights[:, :, None] * member[:, None]).reshape(len(rows), -1)
+    if (empty := weights.sum(0) == 0).any():
+        weights[:, empty] = rng.standard_exponential((len(rows), empty.sum())) ** 4 / len(rows)
+    prior = Prior(np.full(count, _SMOOTHING), block.prior.summary)
+    return unflatten(block.family.initial(values, inputs, weights + 1e-200, prior, rng), leading)
+
+
+def _anywhere(factor: Factor) -> Factor:
+    """Return a positional factor as it would read at any time."""
+    at = factor.child.at or 0
+    if not factor.child.positional:
+        return factor
+    moved = [
+        r._replace(at=(r.at or 0) - at, relative=True) if r.positional else r for r in factor.refs
+    ]
+    return Factor(moved[-1], tuple(moved[:-1]))
