@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from math import prod
-from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.errors import FormulaError
@@ -53,8 +54,10 @@ def check_table_sizes(definition: Definition) -> None:
 def _family(name: str, declared: Any) -> Family:
     if isinstance(declared, Family):
         return declared
-    if isinstance(declared, Integral | Iterable | None) and not isinstance(declared, str | bool):
-        return Categorical(declared)
+    if isinstance(declared, int | np.integer | Iterable | None) and not isinstance(
+        declared, str | bool
+    ):
+        return Categorical(int(declared) if isinstance(declared, np.integer) else declared)
     raise FormulaError(
         f"variables[{name!r}] is {show(declared)}. Give a count such as 3, a list of labels such "
         "as ['A', 'C'], or a family such as dagmm.Gaussian(), with its parentheses."

@@ -22,7 +22,7 @@ def check_stationary(definition: Definition, start: Factor) -> None:
         raise ParameterError(
             f'{start} cannot be "stationary": it is not the start of a chain. Give its numbers.'
         )
-    history = _history(start, main)
+    history = _first(main.name, start.child.at or 0)
     outside = [ref for ref in main.parents if not _own_lag(ref, main) and not ref.static]
     outside += [ref for ref in start.parents if ref not in history and not ref.static]
     statics = [{ref for ref in factor.parents if ref.static} for factor in (main, start)]
@@ -61,11 +61,12 @@ def start_table(definition: Definition, start: Factor, table: Floats) -> Floats:
     moves = np.expand_dims(moves, [axis for axis, ref in enumerate(window) if ref not in main.refs])
     lead = moves.shape[: len(statics)]
     moves = np.broadcast_to(moves, (*lead, *[states] * (order + 1)))
-    joint = np.array(
+    joint: Floats = np.array(
         [_equilibrium(_over_histories(moves[case]), start) for case in np.ndindex(lead)]
     ).reshape(moves.shape[:-1])
-    axes = [*statics, *_history(start, main, order)]
-    joint = np.einsum(joint, range(len(axes)), [axes.index(ref) for ref in start.refs])
+    axes = [*statics, *_first(main.name, order)]
+    kept = [axes.index(ref) for ref in start.refs]
+    joint = np.moveaxis(joint, kept, range(len(kept))).sum(tuple(range(len(kept), len(axes))))
     totals = joint.sum(axis=-1, keepdims=True)
     result = np.divide(joint, totals, out=np.full(joint.shape, 1 / states), where=totals > 0)
     result.flags.writeable = False
@@ -80,8 +81,8 @@ def _order(main: Factor) -> int:
     return max([0, *(-(ref.at or 0) for ref in main.parents if _own_lag(ref, main))])
 
 
-def _history(start: Factor, main: Factor, length: int | None = None) -> list[Ref]:
-    return [Ref(main.name, t) for t in range(length or start.child.at or 0)]
+def _first(name: str, count: int) -> list[Ref]:
+    return [Ref(name, t) for t in range(count)]
 
 
 def _over_histories(moves: Floats) -> Floats:
@@ -115,7 +116,7 @@ def _recurrent_states(matrix: Floats, start: Factor) -> np.ndarray:
     reach = (matrix > 0) | np.eye(len(matrix), dtype=bool)
     for _ in range(len(matrix).bit_length()):
         reach = reach.astype(np.float32) @ reach.astype(np.float32) > 0
-    recurrent = reach.all(axis=0)
+    recurrent = np.asarray(reach.all(axis=0))
     if not recurrent.any():
         raise ParameterError(
             f'{start} cannot be "stationary": the chain has separate closed groups of states, so '

@@ -1,5 +1,7 @@
-"""Phrases that many error messages share."""
+"""What many errors and warnings share."""
 
+import inspect
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
@@ -26,3 +28,11 @@ def choices(wrong: object, valid: Iterable[object]) -> str:
     if isinstance(wrong, str) and (near := get_close_matches(wrong[:200], names, n=1)):
         return f"Did you mean {show(near[0])}?"
     return f"Choose from: {listing(valid)}."
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the user's call."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("dagmm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -146,6 +146,8 @@ def test_what_a_list_or_string_means(labels, data, expected):
         [[1, 2], None],
         {"o": [[1, 2], [None, pd.NA]]},
         pd.DataFrame({"b": [2, None], "a": [1, None]}),
+        pd.DataFrame({"b": [2, None], "a": [True, None]}).convert_dtypes(),
+        pa.table({"b": [2, None], "a": [True, None]}),
         pd.DataFrame({"o": [np.array([1, 2]), None]}),
         pl.DataFrame({"o": [[1, 2], None]}),
         pa.table({"o": [[1, 2], None]}),

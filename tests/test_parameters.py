@@ -263,3 +263,16 @@ print(*sorted({{name.partition(".")[0] for name in sys.modules}}))
 def test_every_export_resolves():
     assert all(getattr(dagmm, name) for name in dir(dagmm))
     assert not hasattr(dagmm, "no_such_name")
+
+
+def test_a_tie_cannot_override_allowed():
+    model = Model(MOVES, {"s": Categorical(2, allowed="left-to-right")}).randomize(0)
+    with pytest.raises(ParameterError, match="rules out"):
+        model.tie(MOVES, across="s")
+
+
+def test_a_tied_factor_takes_its_size_from_the_other():
+    model = Model("P(a[t]) P(b[t])", {"a": Gaussian(), "b": Gaussian()}).tie("P(a[t])", "P(b[t])")
+    model.params["P(a[t])"] = {"mean": [0, 0], "cov": [1, 1]}
+    with pytest.raises(dagmm.DataError, match=r"\(1, 2\) is needed"):
+        model.log_likelihood({"a": [[0, 0]], "b": [[0, 0, 0]]})

@@ -27,7 +27,8 @@ def blocks(rows: int) -> Iterator[slice]:
 def as_column(values: Any) -> Column | None:
     """Return `values` as a column, without a copy if possible, or None if it is a single value."""
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+        real = values.dtype.kind == "f"
+        return np.where(np.ma.getmaskarray(values), np.array(np.nan if real else None), values.data)
     if isinstance(values, np.ndarray):
         return np.asarray(values) if values.ndim else None
     if isinstance(values, list | str):
@@ -115,6 +116,10 @@ def as_floats(column: Column) -> Floats:
         return column.astype(np.float64, copy=False)
     if isinstance(column, str) or (isinstance(column, np.ndarray) and column.dtype.kind in "Mm"):
         raise TypeError("not numbers")
+    if is_series(column) and (column.dtype.is_integer() or column.dtype.is_boolean()):
+        import narwhals as nw
+
+        return column.cast(nw.Float64).to_numpy()
     rows = as_list(column)
     try:
         return np.array(rows, np.float64)

@@ -134,7 +134,7 @@ def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any
     changes = np.logical_or.reduce([_changes(column) for column in columns])
     starts = np.append(0, np.flatnonzero(changes) + 1)
     coded = [factorize(_take(column, starts)) for column in columns]
-    runs = np.zeros(len(starts), np.int64)
+    runs: Ints = np.zeros(len(starts), np.int64)
     for name, (codes, values) in zip(names, coded, strict=True):
         if codes.min() == MISSING:
             raise DataError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -17,7 +16,7 @@ from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family
 from dagmm.graph import Template
-from dagmm.wording import choices, listing, show
+from dagmm.wording import choices, listing, show, warn
 
 Families = Mapping[str, Family]
 
@@ -102,10 +101,9 @@ def read(
             gappy.append(name)
         columns[name] = variable.values
     if unseen:
-        warnings.warn(
+        warn(
             f"Values that fitting never saw count as missing in {' and '.join(unseen)}. Declare "
-            "the labels, or Categorical(unknown=...), to score them.",
-            stacklevel=4,
+            "the labels, or Categorical(unknown=...), to score them."
         )
     weights = {
         name: read_soft(name, learnt[name], (soft or {})[name], name in template.statics, layout)
@@ -148,7 +146,9 @@ def _check_columns(
             unused = [column for column in header if column not in families]
             if not (needed or unused):
                 continue
-            used = [column for other in families.values() for column in other.columns or ()]
+            used: list[Hashable] = [
+                column for other in families.values() for column in other.columns or ()
+            ]
             used += [column for key in keys for column in key_names(key)]
             absent = next(column for column in family.columns or (name,) if column not in header)
             near = _near_match(absent, tuple(column for column in unused if column not in used))

@@ -47,7 +47,7 @@ def as_table(data: Any, template: Template, families: Mapping[str, Family]) -> T
     """Return one sequence, one long table or a list of sequences as a single table."""
     if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
         if len(data) and _is_table(data[0]):
-            return _join_tables(data, template)
+            return _join_tables(list(data), template)
         name = _bare_name(template)
         if _holds_sequences(data, families[name]):
             return _join_columns(name, list(data))
@@ -87,7 +87,7 @@ def _is_table(data: Any) -> bool:
 
 def _holds_sequences(items: Any, family: Family) -> bool:
     """Whether a list's items are sequences, and not the rows of one."""
-    first = next((item for item in items if item is not None), None)
+    first: Any = next((item for item in items if item is not None), None)
     if not hasattr(first, "__len__"):
         return False
     if family.discrete and isinstance(first, str):

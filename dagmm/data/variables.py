@@ -42,10 +42,11 @@ def read_discrete(name: str, family: Family, column: Column, layout: Layout) -> 
         column = column.reshape(-1)
     if family.labels is not None and alphabet(family).already_coded(column):
         return Variable(layout.arrange(column), family, False)
+    unseen: list[Any] = []
     try:
         if family.labels is None:
             codes, final, labels = learn_labels(name, column, getattr(family, "unknown", None))
-            codes, unseen = recode(codes, final), []
+            codes = recode(codes, final)
             family = family.with_labels(labels) if final else family
         else:
             codes, unseen = alphabet(family).encode(column)

@@ -91,7 +91,10 @@ def clear(definition: Definition, key: Key) -> Definition:
 
 
 def _is_view(value: Any, array: Floats) -> bool:
-    return isinstance(value, np.ndarray) and value.__array_interface__ == array.__array_interface__
+    if not isinstance(value, np.ndarray):
+        return False
+    given, stored = ((a.ctypes.data, a.shape, a.strides, a.dtype) for a in (value, array))
+    return given == stored
 
 
 def _sealed(array: Floats) -> Floats:

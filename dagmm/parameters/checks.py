@@ -21,10 +21,10 @@ TOLERANCE = 1e-5
 def as_array(factor: Factor, name: str, value: Any) -> Floats:
     try:
         array = np.asarray(value)
-        array = array.astype(np.float64) if array.dtype.kind in "biufO" else None
+        array = array.astype(np.float64) if array.dtype.kind in "biufO" else np.array(np.nan)
     except (TypeError, ValueError, OverflowError):
-        array = None
-    if array is None or np.isnan(array).any():
+        array = np.array(np.nan)
+    if np.isnan(array).any():
         raise ParameterError(
             f"The {name} of {factor} is {show(value)}. Give an array of numbers with no NaN."
         )

@@ -12,8 +12,9 @@ from dagmm.arrays import Floats
 from dagmm.definition import Definition, Tie
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref, parse_factor, parse_ref
+from dagmm.parameters.checks import check_allowed, checked
 from dagmm.parameters.keys import Key, as_written, find
-from dagmm.parameters.shapes import Shapes, expected_shapes, parameter_names
+from dagmm.parameters.shapes import Shapes, expected_shapes, infer_sizes, parameter_names
 from dagmm.stationary import refresh
 from dagmm.wording import choices, listing, show
 
@@ -152,7 +153,7 @@ def _levelled(definition: Definition, tie: Tie, array: np.ndarray) -> np.ndarray
     """Return `array` with all the tied states given the values of the lowest."""
     axis = definition.discrete_parents(tie.factors[0]).index(tie.across)
     sources = np.arange(array.shape[axis])
-    states = list(tie.states or sources)
+    states = list(tie.states or range(len(sources)))
     sources[states] = min(states)
     return array.take(sources, axis=axis)
 
@@ -183,14 +184,13 @@ def _set(
     current = definition.params.get(factor, {})
     if all(np.array_equal(current.get(name, ()), array) for name, array in arrays.items()):
         return definition
-    for name, array in arrays.items():
-        if name in current and current[name].shape != array.shape:
-            raise ParameterError(
-                f"The {name} of {factor} has shape {current[name].shape}, so it cannot be tied to "
-                f"one of shape {array.shape}."
-            )
+    for array in arrays.values():
         array.flags.writeable = False
     supports = {other: mask for other, mask in definition.supports.items() if other != factor}
+    definition = replace(infer_sizes(definition, factor, arrays), supports=supports)
+    checked(definition, factor, {**current, **arrays})
+    if definition.is_table(factor):
+        check_allowed(definition, factor, arrays["table"])
     return replace(
         definition,
         params={**definition.params, factor: {**current, **arrays}},

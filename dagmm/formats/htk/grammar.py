@@ -13,6 +13,7 @@ from dagmm.arrays import Floats
 from dagmm.errors import DagmmError, Unsupported
 from dagmm.formats.htk.features import kind_code
 from dagmm.formats.htk.tokens import Tokens
+from dagmm.limits import check_entries
 from dagmm.wording import show
 
 LOG_STEP = 2371.8
@@ -47,6 +48,12 @@ class State(NamedTuple):
 
     weights: Floats
     components: tuple[Component, ...] = ()
+    entries: int = 0
+    """How many numbers its largest component holds."""
+
+    @classmethod
+    def of(cls, weights: Floats, components: tuple[Component, ...]) -> State:
+        return cls(weights, components, max(part.mean.size + part.cov.size for part in components))
 
 
 class Hmm(NamedTuple):
@@ -63,6 +70,7 @@ class Parser:
         self.models: dict[str, Hmm] = {}
         self._macros: dict[tuple[str, str], Any] = {}
         self._size: int | None = None
+        self._symbols_read = 0
         self._bodies: dict[str, Callable[[], Any]] = {
             "~s": self._state,
             "~m": self._component,
@@ -175,7 +183,7 @@ class Parser:
         if tokens.accept("<DPROB>"):
             return State(self._distribution(self._symbols(count), "<DPROB>"))
         if tokens.next != "<MIXTURE>" and count == 1:
-            return State(np.ones(1), (self._shared("~m"),))
+            return State.of(np.ones(1), (self._shared("~m"),))
         if tokens.next != "<MIXTURE>":
             raise self._unexpected("<MIXTURE>")
         parts: dict[int, tuple[float, Component]] = {}
@@ -183,12 +191,14 @@ class Parser:
             number = tokens.count(1, count)
             self._define(parts, number, f"<MIXTURE> {number}", self._weighted_component)
         weights, components = zip(*(parts[number] for number in sorted(parts)), strict=True)
-        return State(self._distribution(np.array(weights), "the mixture weights"), components)
+        return State.of(self._distribution(np.array(weights), "the mixture weights"), components)
 
     def _weighted_component(self) -> tuple[float, Component]:
         return self._tokens.numbers(1)[0], self._shared("~m")
 
     def _symbols(self, count: int) -> Floats:
+        self._symbols_read += count  # a few bytes of repeats can stand for thousands
+        check_entries(self._symbols_read, "The <DPROB> tables", "Split the file.", 2**24)
         stored, repeats, total = [], [], 0
         while total < count:
             found = _REPEATED.fullmatch(self._tokens.next)

@@ -23,6 +23,8 @@ from dagmm.model import Model
 from dagmm.parameters import find
 from dagmm.wording import listing, show
 
+_OVERHEAD = 64  # the least that a component or a symbol costs, in numbers
+
 
 def read_models(*paths: PathLike) -> dict[str, Model]:
     """Return the models in HTK text files, by name. Macros may be defined in an earlier file.
@@ -52,10 +54,9 @@ def read_models(*paths: PathLike) -> dict[str, Model]:
 
 
 def _entries(hmm: Hmm) -> int:
-    states = {id(state): state for state in hmm.states}.values()
-    sizes = [part.cov.size + part.mean.size for state in states for part in state.components]
-    widest = max(len(state.weights) for state in states)
-    return hmm.transitions.size + (len(hmm.states) + 1) * widest * max(sizes, default=1)
+    widest = max(len(state.weights) for state in hmm.states)
+    largest = max(_OVERHEAD, *(state.entries for state in hmm.states))
+    return hmm.transitions.size + (len(hmm.states) + 1) * widest * largest
 
 
 def _model(hmm: Hmm) -> Model:
@@ -98,7 +99,7 @@ def _stochastic(transitions: Floats, masses: Floats) -> tuple[Floats, Floats, Fl
 
 def _potential(moves: Floats, slack: Floats) -> Floats:
     try:
-        h = np.linalg.solve(np.eye(len(moves)) - moves, slack)
+        h = np.linalg.solve(np.eye(len(moves)) - moves, slack).astype(np.float64)
     except np.linalg.LinAlgError:
         h = np.zeros(len(moves))
     if not np.all((h > 0.5) & (h < 1e6)):
