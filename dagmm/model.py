@@ -319,6 +319,7 @@ class Model:
         if learn and reading.families != definition.families:
             definition = replace(definition, families=reading.families)
             check_table_sizes(definition)
+            parameters.check_ties(definition)
         return definition, reading
 
     def _marginals(

@@ -276,3 +276,8 @@ def test_a_tied_factor_takes_its_size_from_the_other():
     model.params["P(a[t])"] = {"mean": [0, 0], "cov": [1, 1]}
     with pytest.raises(dagmm.DataError, match=r"\(1, 2\) is needed"):
         model.log_likelihood({"a": [[0, 0]], "b": [[0, 0, 0]]})
+
+
+def test_tied_factors_must_learn_labels_of_one_size():
+    with pytest.raises(ParameterError, match="cannot be tied"):
+        Model("P(a[t]) P(b[t])").tie("P(a[t])", "P(b[t])").fit({"a": "xy", "b": "uu"})

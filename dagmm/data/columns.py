@@ -33,9 +33,9 @@ def as_column(values: Any) -> Column | None:
         return np.asarray(values) if values.ndim else None
     if isinstance(values, list | str):
         return values
-    if isinstance(values, tuple | range):
+    if isinstance(values, Sequence) and not isinstance(values, bytes):
         return list(values)
-    if not hasattr(values, "__len__"):
+    if not (hasattr(values, "__array__") and hasattr(values, "__len__")):
         return None
     import narwhals as nw
 

@@ -53,7 +53,7 @@ def key_names(keys: Any) -> list[Hashable]:
         return []
     names = list(keys) if isinstance(keys, list | tuple) else [keys]
     if not _hashable(names):
-        raise DataError(f"by= and order= take column names, not {show(keys)}. Add it as a column.")
+        raise DataError("by= and order= take column names. Add these values as a column.")
     return names
 
 

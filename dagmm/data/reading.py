@@ -156,6 +156,11 @@ def _check_columns(
                 raise DataError(
                     f"The data has no column {absent!r}; it has {listing(header)}. "
                     + (f"Rename {near!r} if that is it" if near else "Add it")
+                    + (
+                        ""
+                        if family.discrete or name in template.inputs
+                        else ", or name its columns in its family"
+                    )
                     + ("." if _complete(template, name, family) else _or_hide(name))
                 )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Sized
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -45,7 +45,9 @@ class Table:
 
 def as_table(data: Any, template: Template, families: Mapping[str, Family]) -> Table:
     """Return one sequence, one long table or a list of sequences as a single table."""
-    if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and _is_nested(data)):
         if len(data) and _is_table(data[0]):
             return _join_tables(list(data), template)
         name = _bare_name(template)
@@ -81,8 +83,14 @@ def _bare_name(template: Template) -> str:
     return outputs[0]
 
 
+def _is_nested(array: np.ndarray) -> bool:
+    """Whether an array stands for a list of arrays."""
+    ragged = array.dtype == object and array.ndim == 1 and array.size > 0
+    return array.ndim == 3 or (ragged and isinstance(array[0], np.ndarray | list))
+
+
 def _is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+    return isinstance(data, Mapping) or hasattr(type(data), "columns")
 
 
 def _holds_sequences(items: Any, family: Family) -> bool:
@@ -97,10 +105,11 @@ def _holds_sequences(items: Any, family: Family) -> bool:
         return bool(words) and 2 * letters >= len(labels) and words.isdisjoint(labels)
     if family.discrete:
         return not (isinstance(first, tuple | bytes) and first in (family.labels or ()))
-    flat = not hasattr(next(iter(first), None), "__len__")
-    if flat and family.value_shape and family.value_shape[0] > 1:
-        return False
-    return not (flat and family.value_shape and set(map(np.shape, items)) <= {(1,), ()})
+    if not family.value_shape or hasattr(next(iter(first), None), "__len__"):
+        return True
+    if family.value_shape == (1,):
+        return not all(isinstance(item, list) and len(item) == 1 for item in items)
+    return False
 
 
 def _single(data: Any, template: Template) -> Table:
@@ -110,8 +119,12 @@ def _single(data: Any, template: Template) -> Table:
 
     try:
         frame = nw.from_native(data, eager_only=True)
-    except (TypeError, nw.exceptions.DuplicateError) as error:
-        raise DataError(f"Cannot read this {type(data).__name__}: {error} {_FORMS}") from None
+    except TypeError:
+        raise DataError(f"Cannot read a {type(data).__name__} as data. {_FORMS}") from None
+    except nw.exceptions.DuplicateError:
+        raise DataError(
+            f"The table has two columns of one name among {listing(data.columns)}. Rename one."
+        ) from None
     return Table(
         frame.columns,
         len(frame),
@@ -152,7 +165,11 @@ def _from_mapping(data: Mapping[Any, Any], template: Template) -> Table:
 
 
 def _is_sized(value: Any) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return (
+        isinstance(value, Sized)
+        and not isinstance(value, Mapping)
+        and getattr(value, "ndim", 1) > 0
+    )
 
 
 def _join_columns(name: str, parts: Sequence[Any]) -> Table:

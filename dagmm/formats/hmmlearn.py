@@ -88,7 +88,8 @@ def _export_output(model: Model, parts: Standard) -> tuple[str, dict[str, Any], 
             f"hmmlearn has no {type(parts.output).__name__} output. Use model.save(path)."
         )
     weight, mean, cov = components(parts)
-    covariance = getattr(parts.output, "part", parts.output).covariance
+    output: Any = parts.output
+    covariance = output.covariance
     cov = cov[..., 0] if covariance == "spherical" else cov
     fitted: dict[str, Any] = {"n_features": mean.shape[-1]}
     if isinstance(parts.output, GaussianMixture):

@@ -4,6 +4,16 @@ from dagmm.parameters.access import assign, clear, read
 from dagmm.parameters.keys import Key, find
 from dagmm.parameters.mapping import Parameters
 from dagmm.parameters.shapes import expected_shapes
-from dagmm.parameters.ties import tie
+from dagmm.parameters.ties import check_ties, tie
 
-__all__ = ["Key", "Parameters", "assign", "clear", "expected_shapes", "find", "read", "tie"]
+__all__ = [
+    "Key",
+    "Parameters",
+    "assign",
+    "check_ties",
+    "clear",
+    "expected_shapes",
+    "find",
+    "read",
+    "tie",
+]

@@ -52,6 +52,12 @@ def tie(
     return refresh(definition)
 
 
+def check_ties(definition: Definition) -> None:
+    """Raise unless tied factors agree in shape, as far as their sizes are known."""
+    for tie in definition.ties:
+        _check_alike(definition, tie.factors, tie.parameter)
+
+
 def _check_alike(definition: Definition, keys: Sequence[Key], parameter: str | None) -> None:
     def form(key: Key) -> object:
         factor, family = find(definition, key), definition.families[as_written(key).name]
