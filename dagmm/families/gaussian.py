@@ -173,7 +173,7 @@ class Gaussian(Family):
             scatter = rr - 2 * np.vecdot(half_gain, step)
         scatter, count = self._with_prior(scatter, zz[:, 0, 0], prior)
         scatter, count = constraints.pool("cov", scatter), constraints.pool("cov", count)
-        estimate = self._floored(ratio(scatter, count), prior)
+        estimate = self.floored(ratio(scatter, count), prior.summary.floor)
         seen = constraints.pool("cov", used.astype(float)).reshape(count.shape) > 0
         old = params["cov"]
         estimate = np.where(seen, estimate, old.reshape(estimate.shape))
@@ -260,11 +260,11 @@ class Gaussian(Family):
             return (scatter + imagined).sum(1, keepdims=True), count[:, None] * scatter.shape[1]
         return scatter + imagined, count[:, None]
 
-    def _floored(self, cov: Floats, prior: Prior) -> Floats:
+    def floored(self, cov: Floats, floor: Floats) -> Floats:
         """Return the likeliest covariance that is at least the floor in every direction."""
         if not self._full:
-            return np.maximum(cov, self._as_cov(prior.summary.floor))
-        floor = np.maximum(prior.summary.floor, 1e-13 * _variances(cov))  # keeps it invertible
+            return np.maximum(cov, self._as_cov(floor))
+        floor = np.maximum(floor, 1e-13 * _variances(cov))  # keeps it invertible
         unit = _outer_root(floor)
         low = np.linalg.eigvalsh(cov / unit)[:, 0] < 1
         if low.any():
