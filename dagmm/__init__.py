@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dagmm.errors import *  # noqa: F403
+    from dagmm.estimators import *  # noqa: F403
     from dagmm.families import *  # noqa: F403
     from dagmm.model import Model as Model
 
@@ -25,6 +26,7 @@ _EXPORTS = {
         "Undecided",
         "Unsupported",
     ),
+    "dagmm.estimators": ("SequenceClassifier", "SparseNetwork", "Tagger", "VectorQuantizer"),
     "dagmm.families": (
         "Categorical",
         "Domain",

@@ -1,0 +1,8 @@
+"""scikit-learn estimators that run on dagmm's engine."""
+
+from dagmm.estimators.classifier import SequenceClassifier
+from dagmm.estimators.network import SparseNetwork
+from dagmm.estimators.quantizer import VectorQuantizer
+from dagmm.estimators.tagging.tagger import Tagger
+
+__all__ = ["SequenceClassifier", "SparseNetwork", "Tagger", "VectorQuantizer"]

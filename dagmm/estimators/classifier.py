@@ -1,0 +1,208 @@
+"""`SequenceClassifier`: one model for each class, and Bayes' rule between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from inspect import signature
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from dagmm import inference, learning
+from dagmm.arrays import Floats, Ints
+from dagmm.data import Dataset
+from dagmm.definition import Definition
+from dagmm.engine.threads import parallel_map
+from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
+from dagmm.estimators.checks import as_items, check_choice, check_fitted, code_labels, draw_seed
+from dagmm.estimators.ragged import take_dataset
+from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
+from dagmm.model import Model
+from dagmm.wording import listing, show
+
+_READING_OPTIONS = ("hidden", "order")
+_FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
+_GAIN_PER_ROW = 1e-2
+_TRIAL_ITERATIONS = 2
+
+
+class SequenceClassifier(ClassifierMixin, BaseEstimator):
+    """Fits a copy of `model` to each class, and picks the class that best explains a sequence.
+
+    Args:
+        model: any `Model`. It is never changed, and parameters that it has are the starting point.
+        fit_options: arguments for `Model.fit`. `hidden`, `order` and `engine` apply to prediction too.
+        score_by: "likelihood" sums over the hidden paths; "viterbi" takes the best one.
+        class_prior: "uniform", or weights as a dict by class or a list in the order of `classes_`.
+            By default, the classes' frequencies in training.
+        shrinkage: the least variance of a Gaussian, as a share of that column's variance over all
+            classes. "auto" picks it on held-out training sequences; None leaves it to the model.
+            A family's own `min_variance` always stands.
+        random_state: seeds the starting values.
+
+    Attributes:
+        classes_: the labels, sorted.
+        models_: a dict from each label to its fitted `Model`.
+        class_prior_: the probability of each class.
+        shrinkage_: the share that was used, if any.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        fit_options: Mapping[str, Any] | None = None,
+        *,
+        score_by: str = "likelihood",
+        class_prior: Any = None,
+        shrinkage: float | str | None = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.fit_options = fit_options
+        self.score_by = score_by
+        self.class_prior = class_prior
+        self.shrinkage = shrinkage
+        self.random_state = random_state
+
+    def fit(self, sequences: Any, labels: Any) -> Self:
+        """Learn from a list of sequences, in any form that a `Model` reads, and a label for each."""
+        self._check_options()
+        definition, dataset = self._read(self.model, sequences, learn=True)
+        listed = as_items(labels, "labels", len(dataset.bounds) - 1)
+        classes, codes = code_labels(listed, lambda number: f"The label of sequence {number}")
+        counts = np.bincount(codes)
+        prior = self._prior(classes.tolist(), counts)
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
+        seed = draw_seed(self.random_state)
+        definition, share = self._shrunk(definition, dataset, members, seed)
+
+        def fitted(chosen: Ints) -> Model:
+            return self._fitted(definition, take_dataset(dataset, chosen), seed)
+
+        self.models_ = dict(zip(classes.tolist(), parallel_map(fitted, members), strict=True))
+        self.classes_, self.class_prior_, self.shrinkage_ = classes, prior, share
+        return self
+
+    def log_likelihood(self, sequences: Any) -> Floats:
+        """Return (sequences, classes) scores: log-likelihoods, or those of the best paths."""
+        check_fitted(self, "models_")
+        models = list(self.models_.values())
+        dataset = self._read(models[0], sequences)[1]
+        return np.transpose(parallel_map(lambda m: self._scores(m.definition, dataset), models))
+
+    def predict_log_proba(self, sequences: Any) -> Floats:
+        """Return the log probability of each of `classes_`, for each sequence."""
+        with np.errstate(divide="ignore"):
+            joint = self.log_likelihood(sequences) + np.log(self.class_prior_)
+        if np.isneginf(best := joint.max(axis=1)).any():
+            raise ImpossibleEvidence(
+                f"Sequence {best.argmin()} has probability zero in every class. Check it against "
+                "the model's zeros, `start` and `end`; fitting with a prior avoids accidental zeros."
+            )
+        return log_softmax(joint, axis=1)
+
+    def predict_proba(self, sequences: Any) -> Floats:
+        """Return the probability of each of `classes_`, for each sequence."""
+        return np.exp(self.predict_log_proba(sequences))
+
+    def predict(self, sequences: Any) -> np.ndarray:
+        """Return the most probable class of each sequence."""
+        best = self.predict_log_proba(sequences).argmax(axis=1)
+        return self.classes_[best]
+
+    def _read(
+        self, model: Model, sequences: Any, learn: bool = False
+    ) -> tuple[Definition, Dataset]:
+        listed = as_items(sequences, "sequences")
+        options: Any = {k: v for k, v in (self.fit_options or {}).items() if k in _READING_OPTIONS}
+        # A single letter is a sequence too, where the reader would take it for a row.
+        listed = [
+            list(item) if isinstance(item, str) and len(item) < 2 else item for item in listed
+        ]
+        definition, reading = model._read(listed, options, learn)
+        if len(reading.dataset.bounds) - 1 != len(listed):
+            raise DataError(
+                f"The {len(listed)} items given are the rows of one sequence. Give a list of "
+                "sequences, even if there is only one."
+            )
+        return definition, reading.dataset
+
+    def _fitted(self, definition: Definition, dataset: Dataset, seed: int, **caps: Any) -> Model:
+        given = {k: v for k, v in (self.fit_options or {}).items() if k not in _READING_OPTIONS}
+        usual = {
+            "restarts": 1,
+            "tol": _GAIN_PER_ROW * dataset.rows,
+            "seed": seed,
+            "progress": False,
+        }
+        model = Model.from_definition(definition)
+        model.definition, model.report = learning.fit(definition, dataset, **usual | given | caps)
+        return model
+
+    def _scores(self, definition: Definition, dataset: Dataset) -> Floats:
+        engine = (self.fit_options or {}).get("engine", "auto")
+        scores = inference.log_likelihood(definition, dataset, engine)
+        hidden = [
+            name
+            for name in definition.template.modelled
+            if definition.families[name].discrete and name not in definition.template.childless
+            if name not in dataset.columns
+        ]
+        possible = np.flatnonzero(scores > -np.inf)
+        if self.score_by == "viterbi" and hidden and len(possible):
+            subset = dataset if len(possible) == len(scores) else take_dataset(dataset, possible)
+            scores[possible] = inference.decode(definition, subset, hidden, engine)[1]
+        return scores
+
+    def _shrunk(
+        self, definition: Definition, dataset: Dataset, members: list[Ints], seed: int
+    ) -> tuple[Definition, float | None]:
+        if self.shrinkage is None or not (pooled := pooled_variances(definition, dataset)):
+            return definition, None
+
+        def trial(loose: Definition, part: Dataset) -> Definition:
+            return self._fitted(
+                loose, part, seed, max_iter=_TRIAL_ITERATIONS, restarts=1
+            ).definition
+
+        share = self.shrinkage
+        if isinstance(share, str):
+            rng = np.random.default_rng(seed)
+            share = choose_share(definition, dataset, members, pooled, trial, self._scores, rng)
+        return with_floors(definition, pooled, share), share
+
+    def _prior(self, classes: list[Any], counts: Ints) -> Floats:
+        given = counts if self.class_prior is None else self.class_prior
+        if isinstance(given, Mapping):
+            given = [given.get(label) for label in classes]
+        try:
+            uniform = isinstance(given, str) and given == "uniform"
+            weights = np.ones(len(classes)) if uniform else np.array(given, float)
+        except (TypeError, ValueError):
+            weights = np.empty(0)
+        if weights.shape != counts.shape or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+            raise ParameterError(
+                f'class_prior is {show(self.class_prior)}. Give "uniform", or a weight of 0 or '
+                f"more for each of {listing(classes)}."
+            )
+        return weights / weights.sum()
+
+    def _check_options(self) -> None:
+        if not isinstance(self.model, Model):
+            raise ParameterError(
+                f"model is {show(self.model)}. Give a dagmm.Model, such as "
+                "dagmm.zoo.left_to_right(5, dagmm.Gaussian())."
+            )
+        if not isinstance(self.fit_options, Mapping | None):
+            raise ParameterError(f"fit_options is {show(self.fit_options)}. Give a dict.")
+        for name in self.fit_options or ():
+            check_choice("A key of fit_options", name, (*_READING_OPTIONS, *_FIT_OPTIONS))
+        check_choice("score_by", self.score_by, ("likelihood", "viterbi"))
+        if not (isinstance(self.shrinkage, Real) and 0 < float(self.shrinkage) < np.inf):
+            if self.shrinkage not in ("auto", None):
+                raise ParameterError(
+                    f'shrinkage is {show(self.shrinkage)}. Give "auto", None or a positive number.'
+                )

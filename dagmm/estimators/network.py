@@ -1,0 +1,126 @@
+"""A classifier for many sparse features that trains in seconds."""
+
+from __future__ import annotations
+
+from math import ceil
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import validate_data
+
+from dagmm.arrays import Floats, Ints
+from dagmm.engine.threads import stop_if_abandoned
+from dagmm.errors import ParameterError
+from dagmm.estimators.checks import check_count, check_fitted, draw_seed
+from dagmm.limits import check_entries
+
+_OWN_UNITS = 64
+_HIDDEN_BIAS = 0.1
+_MASKS = 4096
+
+
+class SparseNetwork(ClassifierMixin, BaseEstimator):
+    """One layer of rectified units and a softmax, trained by Adagrad with dropout.
+
+    `y` may have several columns. The classes are then its distinct rows, and each shares output
+    weights with the classes that agree with it in a column, so rare combinations are learnt too.
+
+    Args:
+        hidden: the number of hidden units.
+        dropout: the chance that training leaves out a feature, or a hidden unit.
+        epochs: passes over the data. By default 8 for 200,000 rows, and more for fewer.
+        learning_rate: Adagrad's, for the input weights. It falls linearly to 0.
+        random_state: as in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        hidden: int = 64,
+        dropout: float = 0.3,
+        epochs: int | None = None,
+        learning_rate: float = 0.2,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden = hidden
+        self.dropout = dropout
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        from dagmm.estimators.descent import descend
+
+        self._check_options()
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float32, multi_output=True)
+        X = csr_array(X)
+        check_entries(X.shape[1] * self.hidden, "The network", "Use fewer features.", 2**29)
+        self.classes_, targets, units = _outputs(y)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        scales = np.zeros(X.shape[1], np.float32)
+        np.maximum.at(scales, X.indices, np.abs(X.data))
+        scales[scales == 0] = 1
+        rows = (X.indptr.astype(np.int64), X.indices.astype(np.int32), X.data / scales[X.indices])
+
+        inputs = np.zeros((X.shape[1], self.hidden), np.float32)
+        outputs = rng.normal(0, 0.1, (units.max() + 1, self.hidden)).astype(np.float32)
+        biases = np.log(np.bincount(targets)).astype(np.float32)
+        squares = np.full(len(inputs), 0.1, np.float32)
+        kept = rng.random(_MASKS + max(self.hidden, np.diff(X.indptr).max())) >= self.dropout
+        masks = (kept / (1 - self.dropout)).astype(np.float32)
+        epochs = self.epochs or max(4, ceil(8 * (2e5 / len(targets)) ** (1 / 3) - 0.5))
+        for epoch in range(epochs):
+            stop_if_abandoned()
+            decay = np.linspace(epochs - epoch, epochs - epoch - 1, len(targets)) / epochs
+            descend(
+                *rows, targets, units, inputs, outputs, biases, squares, masks,
+                rng.permutation(len(targets)), rng.integers(_MASKS, size=(len(targets), 2)),
+                decay.astype(np.float32), np.float32(self.learning_rate), np.float32(_HIDDEN_BIAS),
+            )  # fmt: skip
+        inputs /= scales[:, None]
+        self.inputs_, self.outputs_, self.biases_ = inputs, outputs[units].sum(axis=0), biases
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the probability of each of `classes_`."""
+        check_fitted(self, "inputs_")
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
+        hidden = np.maximum(X @ self.inputs_ + _HIDDEN_BIAS, 0)
+        return softmax((hidden @ self.outputs_.T + self.biases_).astype(np.float64), axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _check_options(self) -> None:
+        check_count("hidden", self.hidden)
+        check_count("epochs", 1 if self.epochs is None else self.epochs)
+        if not (0 <= self.dropout < 1 and 0 < self.learning_rate < np.inf):
+            raise ParameterError(
+                f"dropout is {self.dropout} and learning_rate is {self.learning_rate}. Give a "
+                "dropout from 0 to below 1, and a positive learning_rate."
+            )
+
+
+def _outputs(y: np.ndarray) -> tuple[np.ndarray, Ints, Ints]:
+    """Return the classes, each row's class, and the output units that each class adds up."""
+    columns = [np.unique(column, return_inverse=True)[1] for column in y.reshape(len(y), -1).T]
+    sizes = [column.max() + 1 for column in columns]
+    _, first, targets, counts = np.unique(
+        np.ravel_multi_index(columns, sizes),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    units = [column[first] for column in columns]
+    if len(columns) > 1:  # the frequent combinations have a unit each, and the rest share one
+        units.append(np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _OWN_UNITS))
+    numbered = np.array(units) + np.cumsum([0, *sizes])[: len(units), None]
+    return y[first], targets, numbered.astype(np.uint32)

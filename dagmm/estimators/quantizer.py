@@ -1,0 +1,191 @@
+"""`VectorQuantizer`: frames of real and discrete values, as the entries of a codebook."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.cluster import KMeans
+
+from dagmm.arrays import Floats, Ints
+from dagmm.data import Dataset
+from dagmm.errors import DataError
+from dagmm.estimators.checks import as_items, check_count, check_fitted, draw_seed
+from dagmm.estimators.ragged import bounds_of
+from dagmm.limits import check_entries
+from dagmm.wording import listing, show
+
+_FRAMES_PER_ENTRY = 500
+_BLOCK_ENTRIES = 2**20
+
+
+class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Replaces each frame by the number of its nearest codebook entry, found by k-means.
+
+    A sequence is an array, a DataFrame or a dict of columns. Real columns are standardised, and
+    discrete ones become indicators, so two labels are as far apart as two typical numbers. A frame
+    with gaps is matched on what it has, and a label that `fit` never saw is a gap.
+
+    Args:
+        size: the most entries that the codebook may have.
+        columns: the columns to use; by default, all.
+        discrete: columns of numbers that are labels. Columns of anything else always are.
+        random_state: seeds k-means.
+
+    Attributes:
+        codebook_: each entry's mean of every real column, and its share of every label.
+    """
+
+    def __init__(
+        self,
+        size: int = 64,
+        *,
+        columns: Sequence[Hashable] | None = None,
+        discrete: Sequence[Hashable] = (),
+        random_state: Any = 0,
+    ) -> None:
+        self.size = size
+        self.columns = columns
+        self.discrete = discrete
+        self.random_state = random_state
+
+    def fit(self, sequences: Any, y: Any = None) -> Self:
+        """Learn the codebook from a list of sequences."""
+        check_count("size", self.size)
+        frames, place = _joined(sequences)
+        frames = _select(frames, frames.columns if self.columns is None else self.columns)
+        named = _select(frames, self.discrete).columns
+        labels = {
+            name: pd.Index(column.dropna().unique())
+            for name, column in frames.items()
+            if name in named or column.dtype.kind not in "iuf"
+        }
+        names = [name for name in frames.columns if name not in labels]
+        width = len(names) + sum(map(len, labels.values()))
+        seed, most = draw_seed(self.random_state), _FRAMES_PER_ENTRY * self.size
+        check_entries(
+            min(most, len(frames)) * width, "The frames", "Leave out columns of many labels."
+        )
+        reals = pd.DataFrame(_numbers(frames, names, place))
+        self.real_, self.labels_ = names, labels
+        self.mean_ = np.pad(reals.mean().fillna(0).to_numpy(), (0, width - len(names)))
+        deviations = reals.std(ddof=0).where(reals.max() > reals.min(), np.inf).to_numpy()
+        self.scale_ = np.pad(deviations, (0, width - len(names)), constant_values=1)
+
+        chosen = np.random.default_rng(seed).permutation(len(frames))[:most]
+        points = self._points(frames.iloc[chosen], reals.to_numpy()[chosen])
+        points = pd.DataFrame(points).pipe(lambda table: table.fillna(table.mean()).fillna(0))
+        size = min(self.size, len(points.drop_duplicates()))
+        self.centres_ = (
+            KMeans(size, n_init=1, random_state=seed).fit(points.to_numpy()).cluster_centers_
+        )
+        return self
+
+    @property
+    def codebook_(self) -> pd.DataFrame:
+        check_fitted(self, "centres_")
+        shares = [f"{name}={label}" for name, found in self.labels_.items() for label in found]
+        values = self.centres_ * np.nan_to_num(self.scale_, posinf=0) + self.mean_
+        return pd.DataFrame(values, columns=[*self.real_, *shares])
+
+    def transform(self, sequences: Any) -> list[Ints]:
+        """Return an array of codes for each sequence."""
+        check_fitted(self, "centres_")
+        frames, place = _joined(sequences)
+        used = _select(frames, [*self.real_, *self.labels_])
+        if isinstance(frames.columns, pd.RangeIndex) and self.columns is None:
+            _check_width(frames.shape[1], used.shape[1])
+        if (blank := used.isna().all(axis=1).to_numpy()).any():
+            raise DataError(
+                f"The frame at {place.locate(int(blank.argmax()))} has no value. Drop or fill it."
+            )
+        reals, codes = _numbers(used, self.real_, place), np.empty(len(used), np.int64)
+        step = _BLOCK_ENTRIES // max(self.centres_.shape) + 1
+        for start in range(0, len(used), step):
+            rows = slice(start, start + step)
+            points = self._points(used.iloc[rows], reals[rows])
+            present = ~np.isnan(points)
+            closeness = np.where(present, points, 0) @ self.centres_.T
+            closeness -= present.astype(float) @ (self.centres_.T**2 / 2)
+            codes[rows] = closeness.argmax(axis=1)
+        return np.split(codes, place.bounds[1:-1])
+
+    def _points(self, frames: pd.DataFrame, reals: Floats) -> Floats:
+        """Return the frames in the codebook's space, with NaN for gaps."""
+        parts = [reals]
+        for name, labels in self.labels_.items():
+            codes = labels.get_indexer(frames[name])[:, None]
+            parts.append(np.where(codes < 0, np.nan, codes == np.arange(len(labels))))
+        return (np.hstack(parts) - self.mean_) / self.scale_
+
+
+def _joined(sequences: Any) -> tuple[pd.DataFrame, Dataset]:
+    """Return all the frames as one table, and the bounds of the sequences in it."""
+    listed = as_items(sequences, "sequences")
+    try:
+        if all(isinstance(item, np.ndarray) for item in listed):
+            tables, frames = listed, pd.DataFrame(np.concatenate(listed))
+        else:
+            tables = list(map(_table, listed))
+            frames = pd.concat(tables, ignore_index=True)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"Cannot join the sequences ({error}). Give a list of arrays, DataFrames or dicts of "
+            "columns, with one row a frame and the same columns in each."
+        ) from None
+    if not frames.size:
+        raise DataError("The sequences are empty. Give at least one frame.")
+    if not frames.columns.is_unique:
+        raise DataError(f"Two columns share a name, in {listing(frames.columns)}. Rename one.")
+    return frames.infer_objects(), Dataset(bounds_of(np.array(list(map(len, tables)))), {})
+
+
+def _table(sequence: Any) -> pd.DataFrame:
+    if isinstance(sequence, pd.DataFrame):
+        return sequence
+    if hasattr(sequence, "columns"):
+        import narwhals as nw
+
+        sequence = {c.name: c.to_numpy() for c in nw.from_native(sequence).iter_columns()}
+    if not isinstance(sequence, Mapping):
+        return pd.DataFrame(sequence)
+    columns = {}
+    for name, values in sequence.items():
+        vectors = np.ndim(values) == 2
+        columns |= (
+            {f"{name}[{i}]": v for i, v in enumerate(np.transpose(values))}
+            if vectors
+            else {name: values}
+        )
+    return pd.DataFrame(columns)
+
+
+def _select(frames: pd.DataFrame, names: Any) -> pd.DataFrame:
+    names = [names] if isinstance(names, str) else list(names)
+    if absent := [name for name in names if name not in frames.columns]:
+        raise DataError(
+            f"The frames have no column {show(absent[0])}; they have {listing(frames.columns)}. "
+            "Add it, or correct the name."
+        )
+    return frames[names]
+
+
+def _check_width(found: int, expected: int) -> None:
+    if found != expected:
+        raise DataError(f"The frames have {found} columns. Give {expected}, as in training.")
+
+
+def _numbers(frames: pd.DataFrame, names: list[Hashable], place: Dataset) -> Floats:
+    try:
+        values = frames[names].to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Columns {listing(names)} must hold numbers: {error}") from None
+    if (infinite := np.isinf(values).any(axis=1)).any():
+        raise DataError(
+            f"The frame at {place.locate(int(infinite.argmax()))} has an infinite value. "
+            "Give a finite number, or NaN for a gap."
+        )
+    return values

@@ -1,0 +1,33 @@
+"""Sequences of unequal lengths, stored end to end."""
+
+import numpy as np
+
+from dagmm.arrays import Ints
+from dagmm.data import Dataset
+from dagmm.data.variables import gaps
+
+
+def bounds_of(lengths: Ints) -> Ints:
+    """Return where each sequence starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def take_sequences(bounds: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """Return the bounds of the chosen sequences once they are put end to end, and their rows."""
+    lengths = bounds[chosen + 1] - bounds[chosen]
+    taken = bounds_of(lengths)
+    return taken, np.arange(taken[-1]) + np.repeat(bounds[chosen] - taken[:-1], lengths)
+
+
+def take_dataset(dataset: Dataset, chosen: Ints) -> Dataset:
+    """Return some sequences of a dataset with no soft evidence. Errors still name them rightly."""
+    bounds, rows = take_sequences(dataset.bounds, chosen)
+    columns = {name: values.take(rows, axis=0) for name, values in dataset.columns.items()}
+    missing = {name: gaps(columns[name]) for name in dataset.gappy}
+    columns = {
+        n: values for n, values in columns.items() if n not in missing or not missing[n].all()
+    }
+    gappy = frozenset(name for name in missing if name in columns and missing[name].any())
+    return Dataset(
+        bounds, columns, gappy, ids=chosen if dataset.ids is None else np.take(dataset.ids, chosen)
+    )

@@ -1,0 +1,1 @@
+"""Tagging by the generative and discriminative criteria, and by their weighted sum."""
