@@ -15,6 +15,7 @@ from dagmm.errors import FormulaError
 from dagmm.families import Categorical, Family, Input
 from dagmm.graph import Template, parse_formula
 from dagmm.limits import check_entries
+from dagmm.parameters import check_ties
 from dagmm.wording import choices, show
 
 Variables = Mapping[str, int | Iterable[Any] | Family]
@@ -38,6 +39,15 @@ def declare(
     inputs = [name for name, family in families.items() if isinstance(family, Input)]
     definition = Definition(Template(written, inputs, condition_on), families)
     check_table_sizes(definition)
+    return definition
+
+
+def with_families(definition: Definition, families: Mapping[str, Family]) -> Definition:
+    """Return the definition with families that have learnt their labels or shapes."""
+    if families != definition.families:
+        definition = replace(definition, families=families)
+        check_table_sizes(definition)
+        check_ties(definition)
     return definition
 
 

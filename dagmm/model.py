@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -13,7 +12,8 @@ import numpy as np
 from dagmm import inference, parameters
 from dagmm.arrays import Floats
 from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
-from dagmm.declaration import Variables, check_table_sizes, declare, forget_data
+from dagmm.data.remote import is_remote
+from dagmm.declaration import Variables, declare, forget_data, with_families
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
 from dagmm.graph import Ref, parse_factor, parse_ref
@@ -145,6 +145,7 @@ class Model:
         per: Literal["sequence", "step"] | None = None,
         *,
         engine: str = "auto",
+        client: Any = None,
         **options: Unpack[DataOptions],
     ) -> Any:
         """Return the natural log of the probability of the data, or `-inf` if it is impossible.
@@ -153,6 +154,8 @@ class Model:
         """
         if per not in (None, "sequence", "step"):
             raise ParameterError(f"per is {show(per)}. {choices(per, ['sequence', 'step'])}")
+        if is_remote(data):
+            return self._on_cluster("log_likelihood", data, client, options, per=per, engine=engine)
         definition, (dataset, layout, _) = self._read(data, options)
         if per == "step":
             return layout.restore(inference.step_log_likelihood(definition, dataset, engine=engine))
@@ -160,15 +163,19 @@ class Model:
         return scores if per else float(np.add.reduce(scores))
 
     def filter(
-        self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]
+        self, data: Any, *, engine: str = "auto", client: Any = None, **options: Unpack[DataOptions]
     ) -> Probabilities:
         """Return each discrete variable's probabilities at each row, given the rows so far."""
+        if is_remote(data):
+            return self._on_cluster("filter", data, client, options, engine=engine)
         return self._marginals(inference.filtered, data, engine, options)
 
     def smooth(
-        self, data: Any, *, engine: str = "auto", **options: Unpack[DataOptions]
+        self, data: Any, *, engine: str = "auto", client: Any = None, **options: Unpack[DataOptions]
     ) -> Probabilities:
         """Return each discrete variable's probabilities at each row, given all the rows."""
+        if is_remote(data):
+            return self._on_cluster("smooth", data, client, options, engine=engine)
         return self._marginals(inference.smoothed, data, engine, options)
 
     def smooth_joint(
@@ -195,6 +202,7 @@ class Model:
         variables: str | Sequence[str] | None = None,
         *,
         engine: str = "auto",
+        client: Any = None,
         **options: Unpack[DataOptions],
     ) -> Decoding:
         """Return the jointly most probable labels of `variables`, summing out the other unknowns.
@@ -202,6 +210,10 @@ class Model:
         By default these are the discrete variables with no values in the data; if there are none,
         those with gaps.
         """
+        if is_remote(data):
+            return self._on_cluster(
+                "decode", data, client, options, variables=variables, engine=engine
+            )
         definition, (dataset, layout, _) = self._read(data, options)
         variables = [variables] if isinstance(variables, str) else variables
         codes, log_probs = inference.decode(definition, dataset, variables, engine=engine)
@@ -242,20 +254,27 @@ class Model:
         order: Any = None,
         hidden: str | Iterable[str] | None = (),
         soft: Mapping[str, Any] | None = None,
+        client: Any = None,
         **options: Any,
     ) -> Self:
         """Fit the parameters to the data, starting from those already set, and return the model.
 
         Args:
+            client: a Dask client, on whose workers the passes over the data run.
             options: `method`, `max_iter`, `tol`, `restarts`, `prior`, `freeze`, `seed`, `progress`
                 and `engine`, as `dagmm.learning.fit` describes them.
         """
         from dagmm import learning
 
         given = DataOptions(by=by, lengths=lengths, order=order, hidden=hidden, soft=soft)
-        definition, reading = self._read(data, given, learn=True)
+        if client is None and not is_remote(data):
+            definition, (source, _, _) = self._read(data, given, learn=True)
+        else:
+            from dagmm import cluster
+
+            definition, source = cluster.prepare_fit(self.definition, data, client, given)
         try:
-            self.definition, self.report = learning.fit(definition, reading.dataset, **options)
+            self.definition, self.report = learning.fit(definition, source, **options)
         except learning.Interrupted as stop:
             self.definition, self.report = stop.definition, stop.report
             raise
@@ -315,12 +334,18 @@ class Model:
     ) -> tuple[Definition, Reading]:
         """Read data, and return its definition too, since `fit` learns labels and shapes."""
         definition = self.definition
+        if isinstance(data, Reading):  # a shard, already read on its worker
+            return definition, data
         reading = read(definition.template, definition.families, data, learn=learn, **options)
-        if learn and reading.families != definition.families:
-            definition = replace(definition, families=reading.families)
-            check_table_sizes(definition)
-            parameters.check_ties(definition)
-        return definition, reading
+        return with_families(definition, reading.families) if learn else definition, reading
+
+    def _on_cluster(
+        self, method: str, data: Any, client: Any, options: DataOptions, **arguments: Any
+    ) -> Any:
+        from dagmm import cluster
+
+        answer = partial(getattr(self.from_definition(self.definition), method), **arguments)
+        return cluster.query(cluster.distribute(self.definition, data, client, options), answer)
 
     def _marginals(
         self, infer: Callable[..., Any], data: Any, engine: str, options: DataOptions

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -73,12 +73,28 @@ def learn_labels(
     name: str, column: Column, unknown: Hashable | None
 ) -> tuple[Ints, list[int], list[Any]]:
     """Return a column's provisional codes, the final code of each, and its sorted labels."""
+    codes, counts = tally(name, column)
+    labels = choose_labels(name, counts, unknown)
+    index = {label: code for code, label in enumerate(labels)}
+    return codes, [index[value] for value in counts], labels
+
+
+def tally(name: str, column: Column) -> tuple[Ints, dict[Hashable, int]]:
+    """Return a column's provisional codes, and the rows that have each value, in their order."""
     codes, values = factorize(column)
     values = [_plain(value) for value in values]
-    _refuse_numbers(name, values, codes)
-    labels = list(dict.fromkeys([*sort_labels(values), *([] if unknown is None else [unknown])]))
-    index = {label: code for code, label in enumerate(labels)}
-    return codes, [index[value] for value in values], labels
+    if any(isinstance(value, Real) and not isinstance(value, Integral) for value in values):
+        raise _needs_family(name, values, "measurements", "Gaussian")
+    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+    return codes, dict(zip(values, counts.tolist(), strict=True))
+
+
+def choose_labels(name: str, counts: Mapping[Any, int], unknown: Hashable | None) -> list[Any]:
+    """Return the sorted labels of a variable whose values occur this often."""
+    values = list(counts)
+    if all(isinstance(value, Integral) for value in values) and _like_counts(counts):
+        raise _needs_family(name, values, "counts", "Poisson" if min(values) >= 0 else "Gaussian")
+    return list(dict.fromkeys([*sort_labels(values), *([] if unknown is None else [unknown])]))
 
 
 def _plain(value: Any) -> Any:
@@ -94,25 +110,20 @@ def sort_labels(values: list[Any]) -> list[Any]:
         return sorted(values, key=lambda v: (0, v) if isinstance(v, Real) else (1, repr(v)))
 
 
-def _refuse_numbers(name: str, values: list[Any], codes: Ints) -> None:
-    if any(isinstance(value, Real) and not isinstance(value, Integral) for value in values):
-        kind, family = "measurements", "Gaussian"
-    elif all(isinstance(value, Integral) for value in values) and _like_counts(values, codes):
-        kind, family = "counts", "Poisson" if min(values) >= 0 else "Gaussian"
-    else:
-        return
-    raise DataError(
+def _needs_family(name: str, values: list[Any], kind: str, family: str) -> DataError:
+    return DataError(
         f"Column {name!r} looks like {kind} ({listing(values, 5)}), but {name!r} has no family. "
         f"Declare one, as in variables={{{name!r}: dagmm.{family}()}}, or declare its labels if "
         "they are categories."
     )
 
 
-def _like_counts(values: list[int], codes: Ints) -> bool:
+def _like_counts(counts: Mapping[int, int]) -> bool:
     """Codes for categories run from 0 or 1 with few holes. Counts leave holes, or thin out."""
+    values = sorted(counts)
     if len(values) < _FEWEST_COUNTS:
         return False
     if min(values) < -1 or len(values) < 0.8 * max(values):
         return True
-    frequencies = np.bincount(codes + 1)[1:][np.argsort(values)]
+    frequencies = np.array([counts[value] for value in values])
     return bool(frequencies[-(len(values) // 4) :].sum() < 0.03 * frequencies.sum())

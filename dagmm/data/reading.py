@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict, Unpack
@@ -10,15 +10,14 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from dagmm.data.dataset import Dataset
+from dagmm.data.forms import as_table
 from dagmm.data.layout import Layout, check_sequence_column, key_names, lay_out
-from dagmm.data.tables import Table, as_table
+from dagmm.data.tables import Families, Table
 from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_soft, spread_static
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family
 from dagmm.graph import Template
 from dagmm.wording import choices, listing, show, warn
-
-Families = Mapping[str, Family]
 
 
 class DataOptions(TypedDict, total=False):
@@ -65,6 +64,7 @@ def read(
     hidden: str | Iterable[str] | None = (),
     soft: Mapping[str, Any] | None = None,
     learn: bool = False,
+    on_unseen: Callable[[Mapping[str, Any]], None] | None = None,
 ) -> Reading:
     """Check and code `data`. With `learn`, variables that have no labels yet take the data's."""
     table = as_table(data, template, families)
@@ -76,7 +76,7 @@ def read(
     if unused_ids and "sequence" not in (*template.names, *key_names(order)):
         check_sequence_column(table, layout)
 
-    learnt, columns, gappy, unseen = dict(families), {}, [], []
+    learnt, columns, gappy, unseen = dict(families), {}, [], {}
     for name, family in families.items():
         if name in ignored or not (sources := _sources(name, family, table.names)):
             continue
@@ -93,7 +93,7 @@ def read(
             variable = spread_static(name, variable, layout)
         learnt[name] = variable.family
         if variable.unseen:
-            unseen.append(f"{name!r} ({listing(variable.unseen, 5)})")
+            unseen[name] = variable.unseen
         if variable.gappy:
             _check_gaps(template, name, variable, layout)
             if gaps(variable.values).all():
@@ -101,16 +101,22 @@ def read(
             gappy.append(name)
         columns[name] = variable.values
     if unseen:
-        warn(
-            f"Values that fitting never saw count as missing in {' and '.join(unseen)}. Declare "
-            "the labels, or Categorical(unknown=...), to score them."
-        )
+        (on_unseen or warn_unseen)(unseen)
     weights = {
         name: read_soft(name, learnt[name], (soft or {})[name], name in template.statics, layout)
         for name in weighted
     }
     dataset = Dataset(layout.bounds, columns, frozenset(gappy), weights, layout.ids)
     return Reading(dataset, layout, learnt)
+
+
+def warn_unseen(unseen: Mapping[str, Iterable[Any]]) -> None:
+    """Warn of the values of each variable that were read as gaps."""
+    places = (f"{name!r} ({listing(values, 5)})" for name, values in unseen.items())
+    warn(
+        f"Values that fitting never saw count as missing in {' and '.join(places)}. Declare "
+        "the labels, or Categorical(unknown=...), to score them."
+    )
 
 
 def _named(names: Any, argument: str, valid: Collection[str]) -> tuple[str, ...]:
@@ -142,36 +148,38 @@ def _check_columns(
         for name, family in families.items():
             if name in excused or _sources(name, family, header):
                 continue
-            needed = not family.discrete or name in template.childless or name in template.inputs
-            unused = [column for column in header if column not in families]
-            if not (needed or unused):
-                continue
-            used: list[Hashable] = [
-                column for other in families.values() for column in other.columns or ()
-            ]
-            used += [column for key in keys for column in key_names(key)]
             absent = next(column for column in family.columns or (name,) if column not in header)
-            near = _near_match(absent, tuple(column for column in unused if column not in used))
-            if needed or near:
-                raise DataError(
-                    f"The data has no column {absent!r}; it has {listing(header)}. "
-                    + (f"Rename {near!r} if that is it" if near else "Add it")
-                    + (
-                        ""
-                        if family.discrete or name in template.inputs
-                        else ", or name its columns in its family"
-                    )
-                    + ("." if _complete(template, name, family) else _or_hide(name))
-                )
+            unused = _unused(header, families, keys)
+            near = _near_match(absent, unused) if unused else None
+            needed = not family.discrete or name in template.childless or name in template.inputs
+            if near is None and not needed:
+                continue
+            remedies = ["Add it" if near is None else f"Rename {near!r} if that is it"]
+            if not family.discrete and name not in template.inputs:
+                remedies.append("give its family columns=[...]")
+            if not _complete(template, name, family):
+                remedies.append(f"pass hidden=[{name!r}] if it is not observed")
+            raise DataError(
+                f"The data has no column {absent!r}; it has {listing(header)}. "
+                f"{', or '.join(remedies)}."
+            )
 
 
-def _or_hide(name: str) -> str:
-    return f", or pass hidden=[{name!r}] if it is not observed."
+def _unused(
+    header: Iterable[Hashable], families: Families, keys: Iterable[Any]
+) -> tuple[Hashable, ...]:
+    """Return the columns that neither a variable nor `by` nor `order` reads."""
+    unused = [column for column in header if column not in families]
+    if not unused:
+        return ()
+    used = {column for key in keys for column in key_names(key)}
+    used.update(*(family.columns or () for family in families.values()))
+    return tuple(column for column in unused if column not in used)
 
 
 @lru_cache(maxsize=256)
 def _near_match(name: Hashable, columns: tuple[Hashable, ...]) -> Hashable | None:
-    """Return a column that differs from `name` by case, padding or about one letter in five."""
+    """Return a column that differs from `name` by case, padding, order or one letter in five."""
     wanted = str(name).strip().casefold()
     for column in columns:
         found = str(column).strip().casefold()

@@ -1,0 +1,108 @@
+"""Inference on each shard, with answers that line up with the partitions of the user's table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import attrgetter, itemgetter, methodcaller
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+from dask.delayed import Delayed
+
+from dagmm.arrays import Floats
+from dagmm.cluster.shards import Shards
+from dagmm.cluster.tasks import each
+from dagmm.data import Result
+
+
+class ClusterResult(Mapping[str, Any]):
+    """A result that stays on the workers: a Dask array for each variable, a chunk a partition.
+
+    A static variable, with its one entry a sequence, comes as a NumPy array.
+
+    Attributes:
+        sequences: the id of each sequence, in order of first appearance.
+    """
+
+    def __init__(self, shards: Shards, results: Sequence[Delayed]) -> None:
+        self._shards, self._results = shards, shards.runner.persist(results)
+        self._names = shards.runner.map(list, self._results)[0]  # Any shard's error is raised here.
+        self.sequences = shards.routes.ids
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._shards.definition.template.statics:
+            return self._by_sequence(itemgetter(name))
+        return _array(self._shards, each(itemgetter(name), self._results))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._names}, {len(self.sequences):,} sequences)"
+
+    def to_frame(self) -> dd.DataFrame:
+        """Return a Dask DataFrame with the input's partitions and index."""
+        frames = each(methodcaller("to_frame"), self._results)
+        meta = self._shards.runner.map(_no_rows, frames[:1])[0]
+        parts = self._shards.routes.to_partitions(frames)
+        return dd.from_delayed(parts, meta, self._shards.divisions, verify_meta=False)
+
+    def split(self) -> list[Result]:
+        """Fetch an ordinary result for each sequence."""
+        parts = self._shards.runner.map(_split, self._results)
+        held = [np.fromiter(part, object, len(part)) for part in parts]
+        return list(self._shards.routes.in_sequence_order(held))
+
+    def _by_sequence(self, get: Callable[[Any], np.ndarray]) -> np.ndarray:
+        return self._shards.routes.in_sequence_order(self._shards.runner.map(get, self._results))
+
+
+class ClusterDecoding(ClusterResult):
+    """The jointly best labels, on the workers."""
+
+    @property
+    def log_probs(self) -> Floats:
+        """Each sequence's log joint probability of these labels and the data."""
+        return self._by_sequence(attrgetter("log_probs"))
+
+    @property
+    def log_prob(self) -> float:
+        """The log joint probability of these labels and all the data."""
+        return sum(self._shards.runner.map(attrgetter("log_prob"), self._results))
+
+
+def query(shards: Shards, answer: partial[Any]) -> Any:
+    """Return for the whole table what `answer`, a method of the model, returns for each shard."""
+    tasks, method = each(answer, shards.readings), answer.func.__name__
+    if method != "log_likelihood":
+        return (ClusterDecoding if method == "decode" else ClusterResult)(shards, tasks)
+    if answer.keywords["per"] == "step":
+        return _array(shards, shards.runner.persist(tasks))
+    scores = shards.runner.compute(tasks)
+    return shards.routes.in_sequence_order(scores) if answer.keywords["per"] else sum(scores)
+
+
+def _array(shards: Shards, parts: Sequence[Delayed]) -> da.Array:
+    meta = shards.runner.map(_no_rows, parts[:1])[0]
+    chunks = [
+        da.from_delayed(part, (size, *meta.shape[1:]), meta.dtype)
+        for part, size in zip(shards.routes.to_partitions(parts), shards.routes.sizes, strict=True)
+    ]
+    return da.concatenate(chunks)
+
+
+def _no_rows(values: Any) -> Any:
+    return values.take([], axis=0)
+
+
+def _split(result: Result) -> list[Result]:
+    return result.split()

@@ -1,0 +1,115 @@
+"""Moving rows between a table's partitions and shards of whole sequences, and back again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dask import delayed
+from dask.delayed import Delayed
+
+from dagmm.arrays import Ints
+from dagmm.data import Layout
+from dagmm.errors import DataError
+
+
+class Piece(NamedTuple):
+    """Some `rows` of one partition, which stand from `start` to `stop` in one shard."""
+
+    partition: int
+    shard: int
+    rows: Delayed
+    start: int
+    stop: int
+
+
+class Routes:
+    """Where each sequence goes. It stays put unless it straddles partitions.
+
+    Args:
+        layouts: each partition's `Layout`, on the workers.
+        censuses: each partition's sequence ids and their row counts.
+
+    Attributes:
+        ids, bounds: as in the `Dataset` of the whole table.
+        members: each shard's sequences, by number.
+        sizes: each partition's rows.
+    """
+
+    def __init__(
+        self, layouts: Sequence[Delayed], censuses: Sequence[tuple[Sequence[Hashable], Ints]]
+    ) -> None:
+        counts = np.concatenate([counts for _, counts in censuses])
+        if not len(counts):
+            raise DataError("The data is empty. Give at least one row.")
+        listed = np.concatenate([np.fromiter(ids, object, len(ids)) for ids, _ in censuses])
+        numbers, ids = pd.factorize(listed)
+        holders = np.repeat(np.arange(len(censuses)), [len(ids) for ids, _ in censuses])
+        # Taking turns among a sequence's holders spreads the load when sequences are interleaved.
+        spread = np.bincount(numbers)
+        turns = np.cumsum(spread) - spread + np.arange(len(ids)) % spread
+        used, homes = np.unique_inverse(holders[np.argsort(numbers, kind="stable")][turns])
+
+        self.ids = ids.tolist()
+        self.bounds = np.append(0, np.cumsum(np.bincount(numbers, counts), dtype=np.int64))
+        self.members = np.split(
+            np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes))[:-1]
+        )
+        self.sizes = [int(counts.sum()) for _, counts in censuses]
+        self._to_shard: list[list[Piece]] = [[] for _ in used]
+        self._to_partition: list[list[Piece]] = [[] for _ in censuses]
+        edges = np.cumsum([len(ids) for ids, _ in censuses])[:-1]
+        for partition, shards in enumerate(np.split(homes[numbers], edges)):
+            for shard in np.unique(shards).tolist():
+                chosen, earlier = shards == shard, self._to_shard[shard]
+                start = earlier[-1].stop if earlier else 0
+                stop = start + int(censuses[partition][1][chosen].sum())
+                rows = delayed(_rows)(layouts[partition], np.flatnonzero(chosen))
+                earlier.append(Piece(partition, shard, rows, start, stop))
+                self._to_partition[partition].append(earlier[-1])
+
+    def to_shards(self, partitions: Sequence[Delayed]) -> list[Delayed]:
+        """Return each shard's table. A sequence's rows keep their order."""
+        return [
+            delayed(_join)([delayed(_take)(partitions[p.partition], p.rows) for p in pieces])
+            for pieces in self._to_shard
+        ]
+
+    def to_partitions(self, shards: Sequence[Delayed]) -> list[Delayed]:
+        """Return arrays or tables with a row for each of a shard's, as the partitions have them."""
+        return [
+            delayed(_restore)(
+                [delayed(_cut)(shards[p.shard], p.start, p.stop) for p in pieces],
+                [p.rows for p in pieces],
+            )
+            if pieces
+            else delayed(_cut)(shards[0], 0, 0)
+            for pieces in self._to_partition
+        ]
+
+    def in_sequence_order(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Join arrays that have an entry for each of a shard's sequences."""
+        return _restore(parts, self.members)
+
+
+def _rows(layout: Layout, sequences: Ints) -> Ints:
+    chosen = np.isin(np.arange(len(layout.bounds) - 1), sequences)
+    return np.flatnonzero(layout.restore(np.repeat(chosen, np.diff(layout.bounds))))
+
+
+def _take(table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    return table if len(rows) == len(table) else table.take(rows)
+
+
+def _cut(values: Any, start: int, stop: int) -> Any:
+    return getattr(values, "iloc", values)[start:stop]
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts)
+
+
+def _restore(parts: Sequence[Any], places: Sequence[Ints]) -> Any:
+    return _join(parts).take(np.argsort(np.concatenate(places), kind="stable"), axis=0)

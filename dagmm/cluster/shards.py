@@ -1,0 +1,205 @@
+"""A Dask table, read on the workers into shards of whole sequences."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask import delayed
+from dask.delayed import Delayed
+
+from dagmm.arrays import Ints
+from dagmm.cluster.routes import Routes
+from dagmm.cluster.tasks import Runner, each
+from dagmm.data import MISSING, DataOptions, Layout, Reading, read
+from dagmm.data.alphabet import choose_labels, tally
+from dagmm.data.columns import as_column
+from dagmm.data.layout import key_names, lay_out
+from dagmm.data.reading import warn_unseen
+from dagmm.data.tables import as_table
+from dagmm.declaration import with_families
+from dagmm.definition import Definition
+from dagmm.errors import DataError, FileError, Unsupported
+from dagmm.families import Family
+from dagmm.wording import choices, show
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Coded data on the workers.
+
+    Attributes:
+        definition: the model, with any labels and shapes that it learnt from this data.
+        readings: each shard's `Reading`. All have the same columns.
+        divisions: those of the user's table.
+    """
+
+    runner: Runner
+    definition: Definition
+    routes: Routes
+    readings: Sequence[Delayed]
+    divisions: tuple[Any, ...]
+
+
+def distribute(
+    definition: Definition, data: Any, client: Any, options: DataOptions, learn: bool = False
+) -> Shards:
+    """Read a Dask DataFrame or Parquet files. Only ids, counts and labels reach the caller."""
+    if options.get("lengths") is not None or options.get("soft") is not None:
+        raise Unsupported(
+            "lengths= and soft= need the rows in memory. Mark the sequences with a column and "
+            "by=, or call compute() on the table first."
+        )
+    runner, table, by = Runner(client), _open(data), options.get("by")
+    for key in key_names(by):
+        if key not in table.columns:
+            raise DataError(f"The data has no column {show(key)}. {choices(key, table.columns)}")
+    wanted = {*key_names(by), *key_names(options.get("order")), *definition.families, "sequence"}
+    wanted.update(c for family in definition.families.values() for c in family.columns or ())
+    others = [column for column in table.columns if column not in wanted]
+    partitions = runner.persist(table.drop(columns=others).to_delayed())
+    layouts = runner.persist(_numbered(_lay_out, partitions, definition, by))
+    routes = Routes(layouts, runner.map(_census, layouts))
+    frames = runner.persist(routes.to_shards(partitions))
+    if learn:
+        definition = _with_labels(definition, runner, frames, set(table.columns), options)
+
+    found = runner.persist(_numbered(_read, frames, definition, others, options, learn))
+    summaries = runner.map(_summary, found)
+    shapes = {n: f for families, *_ in summaries for n, f in families.items() if f.value_shape}
+    for name, family in shapes.items():
+        if any(own[name].value_shape not in (None, family.value_shape) for own, *_ in summaries):
+            raise DataError(f"{name!r} has vectors of several lengths. Give them all one length.")
+    present = Counter(name for _, columns, _, _ in summaries for name in columns)
+    gappy = {name for _, _, names, _ in summaries for name in names}
+    gappy.update(name for name, count in present.items() if count < len(summaries))
+    unseen: dict[str, dict[Any, None]] = defaultdict(dict)
+    for *_, own in summaries:
+        for name, values in own.items():
+            unseen[name].update(dict.fromkeys(values))
+    if unseen:
+        warn_unseen(unseen)
+    if learn:
+        definition = with_families(definition, {**definition.families, **shapes})
+    families = {**definition.families, **shapes}
+    readings = runner.persist(each(_conform, found, families, set(present), frozenset(gappy)))
+    return Shards(runner, definition, routes, readings, table.divisions)
+
+
+def _open(data: Any) -> dd.DataFrame:
+    if isinstance(data, dd.DataFrame):
+        return data
+    if not isinstance(data, str | os.PathLike | list | tuple):
+        raise DataError(f"Cannot read a Dask {type(data).__name__}. Give a Dask DataFrame.")
+    paths = [*map(os.fspath, data)] if isinstance(data, list | tuple) else os.fspath(data)
+    try:
+        return dd.read_parquet(paths)
+    except (OSError, ValueError, IndexError) as error:
+        raise FileError(f"Cannot read {show(paths)} as Parquet: {error}") from None
+
+
+def _numbered(function: Any, items: Sequence[Delayed], *args: Any) -> list[Delayed]:
+    return each(function, [delayed(pair) for pair in enumerate(items)], *args)
+
+
+@contextmanager
+def _in_part(number: int) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In part {number} of the table, counting its own rows: {error}") from None
+
+
+def _lay_out(partition: tuple[int, pd.DataFrame], definition: Definition, by: Any) -> Layout:
+    number, frame = partition
+    if not len(frame):
+        return Layout(np.zeros(1, np.int64), [])
+    with _in_part(number):
+        layout = lay_out(as_table(frame, definition.template, definition.families), by, None, None)
+    return layout._replace(ids=layout.ids or [0], indexes=())
+
+
+def _census(layout: Layout) -> tuple[Sequence[Hashable], Ints]:
+    return layout.ids or (), np.diff(layout.bounds)
+
+
+def _with_labels(
+    definition: Definition,
+    runner: Runner,
+    frames: Sequence[Delayed],
+    columns: Collection[str],
+    options: DataOptions,
+) -> Definition:
+    """Learn undeclared labels from how often each value occurs in the whole table."""
+    hidden = options.get("hidden") or ()
+    names = [
+        name
+        for name, family in definition.families.items()
+        if family.discrete and family.labels is None and name in columns
+        if name not in ([hidden] if isinstance(hidden, str) else hidden)
+    ]
+    families = dict(definition.families)
+    tallies = runner.map(_tallies, frames, names) if names else []
+    for name in names:
+        counts: Counter[Hashable] = Counter()
+        for own in tallies:
+            counts.update(own[name])
+        if counts:
+            labels = choose_labels(name, counts, getattr(families[name], "unknown", None))
+            families[name] = families[name].with_labels(labels)
+    return with_families(definition, families)
+
+
+def _tallies(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, dict[Hashable, int]]:
+    return {name: tally(name, as_column(frame[name]))[1] for name in names}
+
+
+Found = tuple[Reading, dict[str, Sequence[Any]]]
+
+
+def _read(
+    shard: tuple[int, pd.DataFrame],
+    definition: Definition,
+    others: Sequence[Hashable],
+    options: DataOptions,
+    learn: bool,
+) -> Found:
+    number, frame = shard
+    # Unused columns were never loaded, but their names still show up a misspelling.
+    names = pd.DataFrame(False, frame.index, others)
+    frame, unseen = pd.concat([frame, names], axis=1), {}  # type: ignore[var-annotated]
+    with _in_part(number):
+        arguments = definition.template, definition.families, frame
+        return read(*arguments, learn=learn, on_unseen=unseen.update, **options), unseen
+
+
+def _summary(found: Found) -> tuple[Any, ...]:
+    (dataset, _, families), unseen = found
+    real = {name: family for name, family in families.items() if not family.discrete}
+    return real, list(dataset.columns), dataset.gappy, {n: v[:20] for n, v in unseen.items()}
+
+
+def _conform(
+    found: Found, families: Mapping[str, Family], present: Collection[str], gappy: frozenset[str]
+) -> Reading:
+    """Give a shard the whole table's columns, so that all shards are asked the same question."""
+    dataset, layout, _ = found[0]
+
+    def gaps(family: Family) -> np.ndarray:
+        if family.discrete:
+            return np.full(dataset.rows, MISSING, np.int32)
+        return np.full((dataset.rows, *(family.value_shape or (1,))), np.nan)
+
+    columns = {
+        name: dataset.columns[name] if name in dataset.columns else gaps(family)
+        for name, family in families.items()
+        if name in present
+    }
+    return Reading(replace(dataset, columns=columns, gappy=gappy), layout, families)

@@ -1,0 +1,100 @@
+"""Data on the workers, as the `Source` that fitting asks for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from dask import delayed
+
+from dagmm.arrays import Ints
+from dagmm.cluster.shards import Shards, distribute
+from dagmm.cluster.tasks import Runner, each, whole
+from dagmm.data import DataOptions, Dataset, read
+from dagmm.data.remote import is_remote
+from dagmm.declaration import with_families
+from dagmm.definition import Definition
+from dagmm.learning.source import Excerpt, Local, Result, missing, take
+
+
+def prepare_fit(
+    definition: Definition, data: Any, client: Any, options: DataOptions
+) -> tuple[Definition, Any]:
+    """Return the definition with the data's labels and shapes, and the source to fit it to."""
+    if is_remote(data) or (isinstance(data, str) and os.path.isdir(data)):
+        shards = distribute(definition, data, client, options, learn=True)
+        return shards.definition, Resident(shards)
+    dataset, _, families = read(
+        definition.template, definition.families, data, learn=True, **options
+    )
+    return with_families(definition, families), Scattered(dataset, client)
+
+
+class Resident:
+    """A table that was read on the workers. Even the search for a start runs on one of them."""
+
+    def __init__(self, shards: Shards) -> None:
+        self.runner, self.routes, self.bounds = shards.runner, shards.routes, shards.routes.bounds
+        self.datasets = self.runner.persist(each(attrgetter("dataset"), shards.readings))
+        # A row of the whole table is `shifts[sequence]` further on than in its shard.
+        lengths = [np.diff(self.bounds)[members] for members in self.routes.members]
+        starts = self.routes.in_sequence_order([np.cumsum(own) - own for own in lengths])
+        self.shifts = self.bounds[:-1] - starts
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return self.runner.map(function, self.datasets, *args)
+
+    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
+        owners = np.searchsorted(self.bounds, excerpt.rows, side="right") - 1
+        rows = excerpt.rows - self.shifts[owners]
+        places = [np.flatnonzero(np.isin(owners, members)) for members in self.routes.members]
+        parts = [
+            delayed(_columns_at)(dataset, rows[own])
+            for dataset, own in zip(self.datasets, places, strict=True)
+        ]
+        joined = delayed(_joined)(parts, np.argsort(np.concatenate(places)), excerpt.bounds)
+        return self.runner.map(function, [joined], *args)[0]
+
+    def labelled_rows(self, name: str) -> Ints:
+        found = zip(self.map(_labelled, name), self.routes.members, strict=True)
+        parts = [rows + self.shifts[members[owners]] for (rows, owners), members in found]
+        return np.sort(np.concatenate(parts))
+
+
+class Scattered(Local):
+    """Data in the caller's memory, of which each worker thread is sent a share once."""
+
+    def __init__(self, dataset: Dataset, client: Any) -> None:
+        super().__init__(dataset)
+        self.runner, bounds = Runner(client), dataset.bounds
+        shares = np.linspace(0, dataset.rows, max(sum(client.nthreads().values()), 1) + 1)
+        ids = range(len(bounds) - 1) if dataset.ids is None else dataset.ids
+        parts = []
+        for first, last in pairwise(np.unique(np.searchsorted(bounds, shares))):
+            own = bounds[first : last + 1]
+            part = take(dataset, Excerpt(np.arange(own[0], own[-1]), own - own[0]))
+            parts.append(whole(replace(part, ids=ids[first:last])))
+        self.datasets = self.runner.persist(parts)
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return self.runner.map(function, self.datasets, *args)
+
+
+def _columns_at(dataset: Dataset, rows: Ints) -> dict[str, np.ndarray]:
+    return {name: column.take(rows, axis=0) for name, column in dataset.columns.items()}
+
+
+def _joined(parts: Sequence[Mapping[str, np.ndarray]], order: Ints, bounds: Ints) -> Dataset:
+    joined = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    columns = {name: column for name, column in joined.items() if not missing(column).all()}
+    return Dataset(bounds, columns, frozenset(n for n in columns if missing(columns[n]).any()))
+
+
+def _labelled(dataset: Dataset, name: str) -> tuple[Ints, Ints]:
+    rows = Local(dataset).labelled_rows(name)
+    return rows, np.searchsorted(dataset.bounds, rows, side="right") - 1

@@ -1,0 +1,56 @@
+"""Running functions where the data is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+from dask.delayed import Delayed
+
+from dagmm.errors import ParameterError
+from dagmm.wording import show
+
+
+class Runner:
+    """A Dask client, or None for Dask's current scheduler.
+
+    Everything on a worker is the result of a task and is never scattered there, so Dask can
+    compute again whatever a lost worker held.
+    """
+
+    def __init__(self, client: Any) -> None:
+        if client is not None and not hasattr(client, "persist"):
+            raise ParameterError(f"client is {show(client)}. Give a dask.distributed.Client.")
+        self.client = client
+
+    def compute(self, tasks: Iterable[Delayed]) -> list[Any]:
+        return list(dask.compute(*tasks, scheduler=self.client, optimize_graph=False))
+
+    def persist(self, tasks: Iterable[Delayed]) -> list[Delayed]:
+        if self.client is not None:
+            return list(self.client.persist(list(tasks), optimize_graph=False))
+        return list(dask.persist(*tasks, optimize_graph=False))
+
+    def map(self, function: Callable[..., Any], items: Sequence[Delayed], *args: Any) -> list[Any]:
+        return self.compute(each(function, items, *args))
+
+
+def each(function: Callable[..., Any], items: Sequence[Delayed], *args: Any) -> list[Delayed]:
+    """Return the tasks `function(item, *args)`. The arguments are sent once, not once a task."""
+    bound = whole(partial(_call, function, args))
+    return [bound(item) for item in items]
+
+
+def whole(value: Any) -> Delayed:
+    """Wrap a value so that Dask neither looks inside it for tasks nor rebuilds it."""
+    return dask.delayed(partial(_unwrap, value), pure=False)()
+
+
+def _unwrap(value: Any) -> Any:
+    return value
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], item: Any) -> Any:
+    return function(item, *args)
