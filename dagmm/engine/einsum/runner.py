@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints, Rows
+from dagmm.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.compiler import Axis, Contraction, Tensor, adjoint_of, backward_steps, needed_steps
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
@@ -123,7 +123,9 @@ class EinsumRunner:
                 else:
                     picked = entries[rows]
                     shared = table.size > 1024 and picked.min() == picked.max()
-                    values[tensor] = table[..., picked[0], None] if shared else table.take(picked, -1)
+                    values[tensor] = (
+                        table[..., picked[0], None] if shared else table.take(picked, -1)
+                    )
             return values
 
         return on_rows
@@ -180,7 +182,7 @@ class EinsumRunner:
         """Choose how each row would reach each outgoing state, then follow the choices back."""
         plan, rows = self.plan, np.arange(block.size)[:, None]
         uniforms = None if run.uniforms is None else run.uniforms[block.rows]
-        every = np.unravel_index(np.arange(self.states), self.shape) if self.shape else ()
+        every = unravel(np.arange(self.states), self.shape)
         chosen = dict(zip(plan.interface, every, strict=True))
         self._choose(plan.steps, values, chosen, rows, uniforms)
         pointers = self._flat(chosen, plan.incoming, (block.size, self.states)).tolist()
@@ -212,7 +214,7 @@ class EinsumRunner:
         """Extend `chosen` to the axes that `steps` eliminate: the best states, or drawn ones."""
         for draw, step in enumerate(s for s in reversed(steps) if s.eliminated):
             shape = self.plan.shape(step.eliminated)
-            options = np.unravel_index(np.arange(np.prod(shape))[:, None, None], shape)
+            options = unravel(np.arange(np.prod(shape))[:, None, None], shape)
             index = {**chosen, **dict(zip(step.eliminated, options, strict=True))}
             logs = reduce(
                 np.add,
@@ -226,10 +228,7 @@ class EinsumRunner:
             else:
                 sums = np.exp(logs - logs.max(axis=0)).cumsum(axis=0)
                 picks = (sums > uniforms[rows, draw] * sums[-1]).argmax(axis=0)
-            chosen.update(zip(step.eliminated, np.unravel_index(picks, shape), strict=True))
+            chosen.update(zip(step.eliminated, unravel(picks, shape), strict=True))
 
     def _flat(self, chosen: dict[Axis, Ints], tensor: Tensor, shape: tuple[int, ...]) -> Ints:
-        flat = np.zeros(shape, np.intp)
-        for axis in tensor.axes:
-            flat = flat * self.plan.sizes[axis.name] + chosen[axis]
-        return flat
+        return ravel([chosen[axis] for axis in tensor.axes], self.plan.shape(tensor.axes), shape)

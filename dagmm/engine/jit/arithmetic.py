@@ -1,0 +1,161 @@
+"""Three ways to hold a weight, each written once for a vector of any width.
+
+A number is a tuple of planes. The formulas run while Numba compiles, on `Vector`s that record
+them. Zero is exact in all three, and no flag lets the compiler assume away infinities.
+"""
+
+from __future__ import annotations
+
+from math import factorial, inf, log
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dagmm.engine.jit.vectors import Vector
+
+    Number = tuple[Vector, ...]
+
+_LN2_HIGH = 0.6931471803691238  # has 32 significant bits, so multiples of it are exact
+_LN2_LOW = 1.9082149292705877e-10
+
+
+def _split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """Return m near 1 and a whole number e with exp(x) = m * 2**e."""
+    exponent = (x * (1 / log(2))).call("rint")
+    rest = (x - exponent * _LN2_HIGH - exponent * _LN2_LOW).max(-0.5).min(0.5)
+    series = rest * (1 / factorial(13)) + 1 / factorial(12)
+    for order in reversed(range(12)):
+        series = series * rest + 1 / factorial(order)
+    return series, exponent
+
+
+def _exp(x: Vector) -> Vector:
+    mantissa, exponent = _split_exp(x)
+    return mantissa * exponent.power_of_two()
+
+
+class Arithmetic:
+    """What a kernel may do with numbers. `magnitude` grows with the number; see `STEADY`."""
+
+    zero: tuple[float, ...]
+    STEADY: tuple[float, float]
+    """A message is rescaled when its largest entry's magnitude leaves this range."""
+
+    def maximum(self, a: Number, b: Number) -> Number:
+        return (a[0].max(b[0]),)
+
+    def settle(self, a: Number) -> Number:
+        """Return the same number in a form that is safe to carry to the next row."""
+        return a
+
+    def magnitude(self, a: Number) -> Vector:
+        return a[-1]
+
+
+class Scaled(Arithmetic):
+    """Plain probabilities, with a scale kept on the side. The fastest, but it can underflow."""
+
+    zero = (0.0,)
+    STEADY = (2.0**-64, 2.0**64)
+    # Underflow in one step, magnified by the largest rescaling, is far below `TRUSTED`.
+    LOWEST_PEAK = 2.0**-200
+    TRUSTED = 2.0**-560
+    # A trusted entry times weights that span no more than this cannot round to zero.
+    GENTLE_LOG_RANGE = 130.0
+
+    def times(self, a: Number, b: Number) -> Number:
+        return (a[0] * b[0],)
+
+    def add(self, a: Number, b: Number) -> Number:
+        return (a[0] + b[0],)
+
+    def inverse(self, a: Number) -> Number:
+        return (a[0].reciprocal(),)
+
+    def settle(self, a: Number) -> Number:
+        # Only the backward weight of an unreachable state grows this far, and it meets a zero.
+        return (a[0].min(2.0**660),)
+
+    def minimum(self, a: Number, b: Number) -> Number:
+        return (a[0].min(b[0]),)
+
+    def positive(self, a: Number) -> Number:
+        """Return `a` with its zeros out of the way of `minimum`."""
+        return (a[0].where_above(0.0, inf),)
+
+    def from_log(self, x: Vector) -> Number:
+        return (_exp(x),)
+
+    def plain(self, a: Number) -> Vector:
+        return a[0]
+
+    def logarithm(self, a: Number) -> Vector:
+        return a[0].call("log")
+
+
+class Wide(Arithmetic):
+    """A mantissa and an exponent of its own. As safe as logarithms, with no exp in a sum."""
+
+    zero = (0.0, -inf)
+    STEADY = (-(2.0**20), 2.0**20)
+
+    def times(self, a: Number, b: Number) -> Number:
+        return a[0] * b[0], a[1] + b[1]
+
+    def add(self, a: Number, b: Number) -> Number:
+        top = a[1].max(b[1])
+        return a[0] * (a[1] - top).power_of_two() + b[0] * (b[1] - top).power_of_two(), top
+
+    def maximum(self, a: Number, b: Number) -> Number:
+        """Return a power of two near the larger, which is all that rescaling needs."""
+        return a[0].constant(1.0), a[1].max(b[1])
+
+    def inverse(self, a: Number) -> Number:
+        return a[0].reciprocal(), a[1] * -1.0
+
+    def settle(self, a: Number) -> Number:
+        mantissa, exponent = a[0].split()
+        return mantissa, a[1] + exponent
+
+    def from_log(self, x: Vector) -> Number:
+        return _split_exp(x)
+
+    def plain(self, a: Number) -> Vector:
+        return a[0] * a[1].power_of_two()
+
+    def logarithm(self, a: Number) -> Vector:
+        return a[0].call("log") + a[1] * log(2)
+
+
+class Logs(Arithmetic):
+    """Logarithms, for maxima."""
+
+    zero = (-inf,)
+    STEADY = (-(2.0**12), 2.0**12)
+
+    def times(self, a: Number, b: Number) -> Number:
+        return (a[0] + b[0],)
+
+    def add(self, a: Number, b: Number) -> Number:
+        top = a[0].max(b[0])
+        return (top + (_exp(a[0].min(b[0]) - top) + 1.0).call("log"),)
+
+    def inverse(self, a: Number) -> Number:
+        return (a[0] * -1.0,)
+
+    def from_log(self, x: Vector) -> Number:
+        return (x,)
+
+    def minimum(self, a: Number, b: Number) -> Number:
+        return (a[0].min(b[0]),)
+
+    def positive(self, a: Number) -> Number:
+        return (a[0].where_above(-inf, inf),)
+
+    def plain(self, a: Number) -> Vector:
+        return _exp(a[0])
+
+    def logarithm(self, a: Number) -> Vector:
+        return a[0]
+
+
+SCALED, WIDE, LOGS = Scaled(), Wide(), Logs()

@@ -1,0 +1,156 @@
+"""SIMD vectors for Numba, so that a kernel's speed does not hang on the auto-vectoriser."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import models, register_model
+
+_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(64)
+_FRACTION_BITS = 52
+_BIAS = 1023
+
+
+def chunks(width: int) -> list[tuple[int, int]]:
+    """Cut a width into (start, length) runs of 8, 4, 2 and 1, which map onto whole registers."""
+    lengths = [8] * (width // 8) + [n for n in (4, 2, 1) if width & n]
+    return [(sum(lengths[:i]), length) for i, length in enumerate(lengths)]
+
+
+class Vector:
+    """Some float64 lanes in a function being compiled. Each operator appends instructions."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder = builder
+        self.value = value
+        self.length = value.type.count
+
+    @classmethod
+    def filled(cls, builder: Any, length: int, scalar: Any) -> Vector:
+        single = builder.insert_element(ir.VectorType(_DOUBLE, 1)(None), scalar, _WORD(0))
+        return cls(builder, single).pick([0] * length)
+
+    @classmethod
+    def load(cls, builder: Any, address: Any, length: int, stride: int) -> Vector:
+        if stride == 0:
+            return cls.filled(builder, length, builder.load(address))
+        kind = ir.VectorType(_DOUBLE, length)
+        if stride == 1:
+            return cls(builder, builder.load(builder.bitcast(address, kind.as_pointer()), align=8))
+        value = kind(None)
+        for lane in range(length):
+            scalar = builder.load(builder.gep(address, [_WORD(lane * stride)]))
+            value = builder.insert_element(value, scalar, _WORD(lane))
+        return cls(builder, value)
+
+    def store(self, address: Any) -> None:
+        target = self.builder.bitcast(address, self.value.type.as_pointer())
+        self.builder.store(self.value, target, align=8)
+
+    def first(self) -> Any:
+        return self.builder.extract_element(self.value, _WORD(0))
+
+    def pick(self, lanes: Any) -> Vector:
+        mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
+        return self._new(self.builder.shuffle_vector(self.value, self.value, mask))
+
+    def constant(self, number: float) -> Vector:
+        return self._new(self.value.type([number] * self.length))
+
+    def __add__(self, other: Vector | float) -> Vector:
+        return self._new(self.builder.fadd(self.value, self._raw(other), flags=["contract"]))
+
+    def __sub__(self, other: Vector | float) -> Vector:
+        return self._new(self.builder.fsub(self.value, self._raw(other), flags=["contract"]))
+
+    def __mul__(self, other: Vector | float) -> Vector:
+        return self._new(self.builder.fmul(self.value, self._raw(other), flags=["contract"]))
+
+    def reciprocal(self) -> Vector:
+        return self._new(self.builder.fdiv(self._raw(1.0), self.value))
+
+    def max(self, other: Vector | float) -> Vector:
+        """Return the larger in each lane; `other` where this is NaN."""
+        return self._select(">", other, other)
+
+    def min(self, other: Vector | float) -> Vector:
+        return self._select("<", other, other)
+
+    def where_above(self, bound: float, otherwise: float) -> Vector:
+        return self._select(">", bound, otherwise)
+
+    def call(self, name: str) -> Vector:
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        full_name = f"llvm.{name}.v{self.length}f64"
+        function = cgutils.get_or_insert_function(self.builder.module, kind, full_name)
+        return self._new(self.builder.call(function, [self.value]))
+
+    def power_of_two(self) -> Vector:
+        """Return 2**self for whole numbers up to 1023; zero below -1022, and for NaN."""
+        # Adding 2**52 leaves the biased exponent in the low bits, from where it is shifted up.
+        biased = self.max(-_BIAS) + (2.0**_FRACTION_BITS + _BIAS)
+        return self._from_bits(self.builder.shl(biased._bits(), self._words(_FRACTION_BITS)))
+
+    def split(self) -> tuple[Vector, Vector]:
+        """Return m in [1, 2) and e with self = m * 2**e, for positive lanes."""
+        builder, bits = self.builder, self._bits()
+        fraction = builder.and_(bits, self._words(2**_FRACTION_BITS - 1))
+        mantissa = builder.or_(fraction, self.constant(1.0)._bits())
+        biased = builder.lshr(bits, self._words(_FRACTION_BITS))
+        exponent = builder.or_(biased, self.constant(2.0**_FRACTION_BITS)._bits())
+        return self._from_bits(mantissa), self._from_bits(exponent) - (2.0**_FRACTION_BITS + _BIAS)
+
+    def _new(self, value: Any) -> Vector:
+        return Vector(self.builder, value)
+
+    def _raw(self, other: Vector | float) -> Any:
+        return (other if isinstance(other, Vector) else self.constant(float(other))).value
+
+    def _select(self, comparison: str, bound: Vector | float, otherwise: Vector | float) -> Vector:
+        holds = self.builder.fcmp_ordered(comparison, self.value, self._raw(bound))
+        return self._new(self.builder.select(holds, self.value, self._raw(otherwise)))
+
+    def _words(self, number: int) -> Any:
+        return ir.VectorType(_WORD, self.length)([number] * self.length)
+
+    def _bits(self) -> Any:
+        return self.builder.bitcast(self.value, ir.VectorType(_WORD, self.length))
+
+    def _from_bits(self, bits: Any) -> Vector:
+        return self._new(self.builder.bitcast(bits, self.value.type))
+
+
+class Pack(types.Type):
+    """The Numba type of `width` numbers of `planes` floats each, held in registers."""
+
+    def __init__(self, width: int, planes: int) -> None:
+        self.width = width
+        self.planes = planes
+        super().__init__(name=f"Pack({width}, {planes})")
+
+    def unpack(self, builder: Any, value: Any) -> list[tuple[Vector, ...]]:
+        """Return the planes of each chunk."""
+        return [
+            tuple(Vector(builder, builder.extract_value(value, [i, p])) for p in range(self.planes))
+            for i in range(len(chunks(self.width)))
+        ]
+
+    def pack(self, builder: Any, numbers: list[tuple[Vector, ...]]) -> Any:
+        value = self.struct()(None)
+        for i, number in enumerate(numbers):
+            for p, plane in enumerate(number):
+                value = builder.insert_value(value, plane.value, [i, p])
+        return value
+
+    def struct(self) -> Any:
+        return ir.LiteralStructType(
+            [ir.ArrayType(ir.VectorType(_DOUBLE, n), self.planes) for _, n in chunks(self.width)]
+        )
+
+
+@register_model(Pack)
+class _PackModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pack: Pack) -> None:
+        super().__init__(manager, pack, pack.struct())
