@@ -23,7 +23,8 @@ class Dataset:
         columns: each variable that has at least one value. A discrete one is (rows,) signed
             integer codes with `MISSING` for a gap; a real one is (rows, D) float64 with NaN.
             A static variable has its sequence's value on every row.
-        gappy: the columns with a gap.
+        gappy: the columns with a gap. A shard of a larger table has that table's `gappy`, and
+            all its columns.
         soft: likelihood weights, (rows, K), or (sequences, K) for a static variable.
         ids: what the user calls each sequence, if not its number.
         memo: what inference has derived from this value.

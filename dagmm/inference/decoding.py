@@ -97,9 +97,9 @@ def _targets(
 def _longest_stretch(definition: Definition, dataset: Dataset, names: list[str]) -> int:
     """Return the most rows spanned by gaps in `names` that are near enough to be linked."""
     gaps = [dataset.columns[name] == MISSING for name in names if name in dataset.gappy]
-    if not gaps:
-        return 0
     rows = np.flatnonzero(np.logical_or.reduce(gaps))
+    if not len(rows):
+        return 0
     template = definition.template
     apart = np.diff(rows) > (template.horizon - 1) * max(1, len(template.modelled) - 1)
     firsts, lasts = rows[np.append(True, apart)], rows[np.append(apart, True)]
