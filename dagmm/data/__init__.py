@@ -3,7 +3,7 @@
 from dagmm.data.alphabet import alphabet
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.data.layout import Layout
-from dagmm.data.reading import DataOptions, Reading, learn_families, read
+from dagmm.data.reading import DataOptions, Reading, read
 from dagmm.data.results import Decoding, Probabilities, Result
 
 __all__ = [
@@ -16,6 +16,5 @@ __all__ = [
     "Reading",
     "Result",
     "alphabet",
-    "learn_families",
     "read",
 ]

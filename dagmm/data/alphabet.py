@@ -18,6 +18,8 @@ from dagmm.wording import listing
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
 _FEWEST_COUNTS = 10
+PROBE = 1000
+"""Rows tried first, so that millions of stray measurements are refused without being indexed."""
 
 
 class Alphabet:
@@ -81,6 +83,8 @@ def learn_labels(
 
 def tally(name: str, column: Column) -> tuple[Ints, dict[Hashable, int]]:
     """Return a column's provisional codes, and the rows that have each value, in their order."""
+    if len(column) > PROBE:
+        tally(name, column[:PROBE])
     codes, values = factorize(column)
     values = [_plain(value) for value in values]
     if any(isinstance(value, Real) and not isinstance(value, Integral) for value in values):

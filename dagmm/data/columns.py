@@ -26,13 +26,13 @@ def blocks(rows: int) -> Iterator[slice]:
 
 def as_column(values: Any) -> Column | None:
     """Return `values` as a column, without a copy if possible, or None if it is a single value."""
-    if isinstance(values, np.ma.MaskedArray):
-        real = values.dtype.kind == "f"
-        return np.where(np.ma.getmaskarray(values), np.array(np.nan if real else None), values.data)
-    if isinstance(values, np.ndarray):
-        return np.asarray(values) if values.ndim else None
     if isinstance(values, list | str):
         return values
+    if isinstance(values, np.ndarray):
+        if hasattr(values, "filled"):  # a masked array
+            gap = np.array(np.nan if values.dtype.kind == "f" else None)
+            values = np.where(np.ma.getmaskarray(values), gap, values)
+        return np.asarray(values) if values.ndim else None
     if isinstance(values, Sequence) and not isinstance(values, bytes):
         return list(values)
     if not (hasattr(values, "__array__") and hasattr(values, "__len__")):
@@ -177,6 +177,5 @@ def _factorize_array(array: np.ndarray) -> tuple[Ints, list[Any]]:
             values = np.flatnonzero(present).astype(array.dtype) + low
             return (np.cumsum(present) - 1).take(offsets), values.tolist()
     values = np.unique(array)
-    return np.searchsorted(values, array), list(
-        values
-    ) if array.dtype.kind in "Mm" else values.tolist()
+    times = array.dtype.kind in "Mm"  # `tolist` would make nanoseconds plain integers
+    return np.searchsorted(values, array), list(values) if times else values.tolist()

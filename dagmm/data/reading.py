@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from difflib import SequenceMatcher
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -44,13 +44,6 @@ class Reading(NamedTuple):
     dataset: Dataset
     layout: Layout
     families: Families
-
-
-def learn_families(
-    template: Template, families: Families, data: Any, **options: Unpack[DataOptions]
-) -> Families:
-    """Return the families with the labels and value shapes that they lacked taken from `data`."""
-    return read(template, families, data, learn=True, **options).families
 
 
 def read(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
-from dagmm.data.alphabet import alphabet, learn_labels
+from dagmm.data.alphabet import PROBE, alphabet, learn_labels
 from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate, recode
 from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
@@ -49,33 +49,34 @@ def read_discrete(name: str, family: Family, column: Column, layout: Layout) -> 
             codes = recode(codes, final)
             family = family.with_labels(labels) if final else family
         else:
-            codes, unseen = alphabet(family).encode(column)
+            codes, unseen = _match(name, family, column, layout)
     except TypeError as error:
         raise DataError(
             f"Column {name!r} holds something that cannot be a label ({error}). Give one label a "
             "row, or declare a family such as dagmm.Gaussian() for vectors."
         ) from None
     codes = layout.arrange(codes)
-    if unseen:
-        unseen = _place_unseen(name, family, codes, unseen, layout)
     return Variable(codes, family, bool(codes.min() == MISSING), tuple(unseen))
 
 
-def _place_unseen(
-    name: str, family: Family, codes: Ints, unseen: list[Any], layout: Layout
-) -> list[Any]:
-    """Recode the values that are no label, and return those that became gaps."""
-    known = alphabet(family)
-    count = len(known.labels)
-    catch_all = getattr(family, "unknown", None)
-    if catch_all is None and getattr(family, "closed", True):
-        row = int(np.argmax(codes >= count))
-        raise DataError(
-            f"{name!r} is {show(unseen[codes[row] - count])} at {layout.locate(row)}, which is "
-            f"not one of its labels: {listing(known.labels)}. Declare it, or use None for a gap."
-        )
-    codes[codes >= count] = MISSING if catch_all is None else known.index[catch_all]
-    return unseen if catch_all is None else []
+def _match(name: str, family: Family, column: Column, layout: Layout) -> tuple[Ints, list[Any]]:
+    """Return the codes of known labels, and the other values that were read as gaps."""
+    known, catch_all = alphabet(family), getattr(family, "unknown", None)
+    closed, count = catch_all is None and getattr(family, "closed", True), len(known.labels)
+    for rows in [column[:PROBE], column] if len(column) > 100 * PROBE else [column]:
+        codes, unseen = known.encode(rows)
+        if unseen and closed:
+            row = int(np.argmax(codes >= count))
+            place = layout.locate(
+                row if layout.order is None else int(np.argmax(layout.order == row))
+            )
+            raise DataError(
+                f"{name!r} is {show(unseen[codes[row] - count])} at {place}, which is not one of "
+                f"its labels: {listing(known.labels)}. Declare it, or use None for a gap."
+            )
+    if unseen:
+        codes[codes >= count] = MISSING if catch_all is None else known.index[catch_all]
+    return codes, unseen if catch_all is None else []
 
 
 def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Layout) -> Variable:

@@ -1,0 +1,88 @@
+"""A list of sequences, as one long table."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from dagmm.data.columns import Column, concatenate
+from dagmm.data.tables import FORMS, Families, Table, is_table, pandas_index, single_table
+from dagmm.errors import DataError
+from dagmm.graph import Template
+from dagmm.wording import listing
+
+
+def join_columns(name: str, parts: Sequence[Any]) -> Table:
+    try:
+        lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+    except TypeError:
+        raise DataError(f"The list mixes sequences with single values. {FORMS}") from None
+    return Table((name,), int(lengths.sum()), partial(_joined, parts), lengths)
+
+
+def join_tables(items: Sequence[Any], template: Template, families: Families) -> Table:
+    if set(map(type, items)) == {dict} and (table := _join_plain_dicts(items, template)):
+        return table
+    if not all(map(is_table, items)):
+        raise DataError(f"The list mixes tables with other things. {FORMS}")
+    if all(map(pandas_index, items)) and (table := _join_pandas(items, template, families)):
+        return table
+    parts = [single_table(item, template, families) for item in items]
+    lengths = np.array([part.rows for part in parts], np.int64)
+    headers = dict.fromkeys(tuple(part.names) for part in parts)
+
+    def fetch(name: Hashable) -> Column:
+        return _joined(
+            [p.column(name) if name in p.names else [None] * p.rows for p in parts], name
+        )
+
+    indexes = [index for part in parts for index in part.indexes]
+    names = dict.fromkeys(name for header in headers for name in header)
+    complete = len(indexes) == len(parts)
+    return Table(names, int(lengths.sum()), fetch, lengths, indexes if complete else (), headers)
+
+
+def _join_pandas(items: Sequence[Any], template: Template, families: Families) -> Table | None:
+    """Join pandas tables of one header in a single call, which spares a `Table` for each."""
+    import pandas as pd
+
+    if not all(item.columns.equals(items[0].columns) for item in items):
+        return None
+    table = single_table(pd.concat(items), template, families)
+    table.lengths = np.fromiter(map(len, items), np.int64, len(items))
+    return table
+
+
+def _join_plain_dicts(items: Sequence[Any], template: Template) -> Table | None:
+    """Join dicts of like arrays a column at a time, which spares a `Table` for each."""
+    if len(set(map(tuple, items))) > 1 or not items[0]:
+        return None
+    columns = {name: list(map(itemgetter(name), items)) for name in items[0]}
+    for name, parts in columns.items():
+        spelt = name in template.names and name not in template.statics
+        if not set(map(type, parts)) <= ({np.ndarray, list, str} if spelt else {np.ndarray, list}):
+            return None
+    try:
+        lengths, *others = {tuple(map(len, parts)) for parts in columns.values()}
+    except TypeError:
+        return None
+    if others:
+        return None
+    return Table(
+        columns, sum(lengths), lambda name: _joined(columns[name], name), np.array(lengths)
+    )
+
+
+def _joined(parts: Sequence[Any], name: Hashable) -> Column:
+    try:
+        return concatenate(parts)
+    except (TypeError, ValueError, AttributeError):
+        shapes = dict.fromkeys(getattr(part, "shape", (0,))[1:] for part in parts)
+        raise DataError(
+            f"The sequences of {name!r} differ in kind, or in the shape of a row "
+            f"({listing(shapes)}). Give them all in one form."
+        ) from None
