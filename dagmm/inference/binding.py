@@ -37,6 +37,7 @@ class Binding:
         copies: riding axes that stand for one position of a variable.
         factors: the source of each factor's term.
         evidence: the slots that would weigh 1 if their row were blank.
+        placed: where each factor applies.
     """
 
     chain: Chain
@@ -44,6 +45,7 @@ class Binding:
     copies: dict[Ref, Axis]
     factors: dict[Factor, TableFactor | FamilyFactor]
     evidence: frozenset[Slot]
+    placed: dict[Factor, Placed]
 
 
 def bind(
@@ -56,7 +58,7 @@ def bind(
     """
     key = (pattern_of(definition, dataset), frozenset(wanted), early)
     if key not in definition.memo:
-        _require_parameters(definition, key[0])
+        require_parameters(definition, key[0])
         definition.memo[key] = _Binder(definition, *key).binding()
     return definition.memo[key]
 
@@ -72,7 +74,8 @@ def arrange(
     return hidden, place(template, relevant, hidden, pattern.short, early=early)
 
 
-def _require_parameters(definition: Definition, pattern: Pattern) -> None:
+def require_parameters(definition: Definition, pattern: Pattern) -> None:
+    """Raise `ParameterError` unless every factor that such data uses has parameters."""
     template = definition.template
     rare = (factor for length in pattern.short for factor in template.factors_of_length(length))
     needed = dict.fromkeys([*template.usual_factors, *rare])
@@ -108,7 +111,8 @@ class _Binder:
         }
         chain = Chain(self.sizes, slots, known)
         evidence = frozenset([*leaves, *observations])
-        return Binding(chain, self.axes, self.placement.copies, self.factors, evidence)
+        placed = {one.factor: one for group in groups for one in group}
+        return Binding(chain, self.axes, self.placement.copies, self.factors, evidence, placed)
 
     def _slot(self, group: tuple[Placed, ...]) -> Slot:
         terms = [self._term(placed, group[0]) for placed in group]

@@ -35,7 +35,7 @@ def looks_ahead(definition: Definition) -> bool:
     """Whether blank later rows can change the probabilities of earlier ones."""
     template = definition.template
     return bool(end_weights(definition)) or any(
-        _is_later(parent, factor) and parent.name not in template.inputs
+        is_later(parent, factor) and parent.name not in template.inputs
         for factor in template.written
         for parent in factor.parents
     )
@@ -50,13 +50,20 @@ def needs_beliefs(definition: Definition, dataset: Dataset, wanted: Collection[s
 def beliefs(
     definition: Definition, dataset: Dataset, wanted: Collection[str], engine: str
 ) -> Beliefs:
-    _check_summable(definition)
+    check_summable(definition)
     binding = bind(definition, dataset, wanted, early=True)
     held = [
         (Lookup((a.shifted(-1),), np.zeros((1, 1))),) for a in map(binding.axes.get, wanted) if a
     ]
     chain = replace(binding.chain, slots=(*binding.chain.slots, *held))
-    blank = [_blank(slot) if slot in binding.evidence else slot for slot in chain.slots]
+    return chain_beliefs(chain, binding.evidence, dataset, engine)
+
+
+def chain_beliefs(
+    chain: Chain, evidence: Collection[Slot], dataset: Dataset, engine: str
+) -> Beliefs:
+    """Return the beliefs over a chain's interface, with `evidence` blank on the rows to come."""
+    blank = [_blank(slot) if slot in evidence else slot for slot in chain.slots]
     axes = engines.plan(chain).interface
     (past,), growth = engines.log_filtered(chain, dataset, [axes], engine)
 
@@ -77,7 +84,7 @@ def beliefs(
         return Beliefs(axes, np.exp(joint.T - totals).T, increments)
 
 
-def _is_later(parent: Ref, factor: Factor) -> bool:
+def is_later(parent: Ref, factor: Factor) -> bool:
     if parent.at is None or parent.relative:
         return (parent.at or 0) > 0
     child = factor.child.at if factor.child.positional else None
@@ -86,12 +93,12 @@ def _is_later(parent: Ref, factor: Factor) -> bool:
     return parent.at > child
 
 
-def _check_summable(definition: Definition) -> None:
+def check_summable(definition: Definition) -> None:
     for factor in definition.template.written:
         for parent in definition.real_parents(factor):
             modelled = parent.name not in definition.template.inputs
             if modelled and (
-                _is_later(parent, factor) or definition.families[factor.name].discrete
+                is_later(parent, factor) or definition.families[factor.name].discrete
             ):
                 raise Unsupported(
                     f"With leads or `end`, filtering sums out later rows, but {factor} would need "
