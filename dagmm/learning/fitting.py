@@ -88,7 +88,7 @@ def fit(
     parents = [name for name in parents if name not in template.childless]
     unknown = [name for name in parents if seen[name] < rows / 2]
     tables = all(definition.is_table(factor) for factor in template.factors)
-    counted = tables and all(seen[name] == rows for name in parents) and not definition.stationary
+    counted = tables and all(seen[name] == rows for name in parents) and method != "direct"
     counted = counted and not any(source.map(_has_soft_evidence)) and tol != 0
     restarts = None if restarts is None else max(restarts, 1)
     search = Search(

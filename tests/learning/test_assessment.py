@@ -1,0 +1,113 @@
+"""Parameter counts, standard errors, `select` and `maximize`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dagmm
+from tests.learning.models import EMIT, HMM, MOVE, START, hmm, regimes
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (dagmm.zoo.standard(3, 4), 2 + 6 + 9),
+        (dagmm.zoo.left_to_right(3, dagmm.Poisson()), 0 + 2 + 3),
+        (dagmm.zoo.standard(2, dagmm.Gaussian(list("abc"), "full")), 1 + 2 + 2 * (3 + 6)),
+        (dagmm.zoo.standard(2, dagmm.GaussianMixture(3, list("ab"), "spherical")), 3 + 2 * (2 + 9)),
+        (dagmm.zoo.autoregressive(2, order=2), 3 + 2 * 4),
+        (dagmm.zoo.input_output(3, dagmm.Gaussian()), 2 * 2 + 3 * 2 * 2 + 3 * 3),
+        (dagmm.Model(HMM, {"s": 3, "o": dagmm.Gamma(zeros=True)}, {START: "stationary"}), 6 + 9),
+        (dagmm.zoo.standard(3, 4).tie(EMIT, across="s", states=[0, 2]), 2 + 6 + 6),
+    ],
+)
+def test_only_free_parameters_count(model, expected):
+    assert model.n_parameters == model.copy().randomize(0).n_parameters == expected
+
+
+def test_standard_errors_of_observed_states_are_the_textbook_ones():
+    path, values = regimes(deviations=(1, 300))
+    data = {"s": path, "o": values + 1e6}
+    model = dagmm.zoo.standard(2, dagmm.Gaussian()).fit(data, prior=0)
+    errors, variance = model.standard_errors(data), model.params[EMIT]["cov"]
+    rows, moves = np.bincount(path), model.params[MOVE]
+    assert_allclose(errors[EMIT]["mean"], np.sqrt(variance / rows), rtol=1e-4)
+    assert_allclose(errors[EMIT]["cov"], variance * np.sqrt(2 / rows), rtol=1e-4)
+    expected = np.sqrt(moves * (1 - moves) / np.bincount(path[:-1])[:, None])
+    assert_allclose(errors["P(s[t+1]|s[t])"], expected, rtol=1e-4)
+
+
+def test_standard_errors_of_a_regression_match_scipy():
+    rng = np.random.default_rng(0)
+    x = rng.normal(50, 2, 80)
+    data = {"x": x, "y": rng.normal(3 * x)}
+    model = dagmm.Model("P(y[t] | x[t])", {"x": dagmm.Input(), "y": dagmm.Gaussian()})
+    errors = model.fit(data, prior=0).standard_errors(data)["P(y[t] | x[t])"]
+    line, bias = stats.linregress(x, data["y"]), np.sqrt(78 / 80)
+    found = [errors["slope"][0], errors["intercept"]]
+    assert_allclose(found, bias * np.array([line.stderr, line.intercept_stderr]), rtol=1e-4)
+
+
+def test_standard_errors_with_hidden_states_match_the_likelihoods_curvature():
+    def build(theta):
+        a, b, *rates = theta
+        params = {START: "stationary", MOVE: [[1 - a, a], [b, 1 - b]], EMIT: {"rate": rates}}
+        return dagmm.Model(HMM, {"s": 2, "o": dagmm.Poisson()}, params)
+
+    data = np.random.default_rng(0).poisson(3 + 4 * regimes(200)[0])
+    best = dagmm.maximize(build, [0.5, 0.5, 1, 9], data)
+    theta, steps = best.report.theta, np.eye(4) * 1e-4
+    corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    hessian = [
+        [
+            sum(i * j * build(theta + i * a + j * b).log_likelihood(data) for i, j in corners)
+            for a in steps
+        ]
+        for b in steps
+    ]
+    expected = np.sqrt(np.diag(np.linalg.inv(np.array(hessian) / -4e-8)))
+    errors = best.standard_errors(data)
+    assert_allclose([*errors[MOVE][:, 0], *errors[EMIT]["rate"]], expected, rtol=1e-3)
+    fitted = build([0.5, 0.5, 1, 9]).fit(data, prior=0)
+    assert best.report.converged and fitted.report.method == "direct"
+    assert fitted.log_likelihood(data) == pytest.approx(best.log_likelihood(data), abs=1e-5)
+
+
+def test_frozen_parameters_have_no_error_and_undetermined_ones_no_bound():
+    data = {"s": [0] * 5, "o": [1.0, 2, 4, 3, 0]}
+    model = hmm(dagmm.Gaussian(), {"mean": [0, 9], "cov": [1, 1]})
+    errors = model.fit(data, prior=0, freeze=(EMIT, "cov")).standard_errors(data)[EMIT]
+    assert_allclose(errors["mean"], [5**-0.5, np.inf], rtol=1e-6)
+    assert_allclose(errors["cov"], [0, 0])
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+def test_maximize_takes_any_units_and_turns_back_from_invalid_models(scale):
+    def build(theta):
+        params = {"P(o[t])": {"mean": theta[0], "cov": theta[1]}}
+        return dagmm.Model("P(o[t])", {"o": dagmm.Gaussian()}, params)
+
+    data = np.random.default_rng(0).normal(3, 0.1, 100) * scale
+    theta = dagmm.maximize(build, [0, 25 * scale**2], data).report.theta
+    assert_allclose(theta, [data.mean(), data.var()], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"criterion": "cv", "folds": 2}, {"criterion": "cv", "folds": 2, "lengths": [50] * 6}],
+)
+def test_select_finds_the_number_of_states_and_leaves_the_models_alone(options):
+    _, data = regimes(300, (0, 4, 8), (1, 1, 1))
+    models = {states: dagmm.zoo.standard(states, dagmm.Gaussian()) for states in (1, 2, 3, 6)}
+    best = dagmm.select(models, data, restarts=1, max_iter=30, **options)
+    assert len(best.labels["s"]) == best.report.candidates[0].name == 3
+    assert not any(model.params for model in models.values())
+    if not options:
+        assert best.report.candidates[0].score == pytest.approx(best.bic(data))
+
+
+def test_select_scores_every_order_of_autoregression_on_the_same_rows():
+    noise = np.random.default_rng(0).normal(size=200) * 1e9  # each row scored costs 22
+    models = [dagmm.zoo.autoregressive(1, order=order) for order in (3, 1)]
+    assert dagmm.select(models, noise).report.candidates[0].name == 1
