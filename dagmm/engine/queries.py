@@ -72,6 +72,13 @@ def smoothed(
     return _marginals(chain, data, Query("smooth", tuple(scopes)), engine)
 
 
+def log_smoothed(
+    chain: Chain, data: Sequences, scopes: Iterable[Scope], engine: str = "auto"
+) -> list[Floats]:
+    """Return what `smoothed` does as logarithms, exact however small."""
+    return _marginals(chain, data, Query("smooth", tuple(scopes), logs=True), engine)
+
+
 def expected(
     chain: Chain, data: Sequences, engine: str = "auto"
 ) -> tuple[Floats, dict[Term, dict[str, Floats]]]:
@@ -113,7 +120,7 @@ def sampled(
 
 def _answer(program: Program, run: Run, engine: str) -> tuple[Floats, Totals]:
     bounds = run.data.bounds
-    runner = choose(program, engine, int(bounds[-1]), len(bounds) - 1)
+    runner = choose(program, engine, run.data)
     scores, totals = drive(runner, program.query, run)
     if not scores.max() < np.inf:
         place = run.data.locate(int(bounds[np.argmin(scores < np.inf)]))

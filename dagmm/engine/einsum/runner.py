@@ -52,13 +52,20 @@ class EinsumRunner:
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator = "max" if program.query.maximised else "sum"
+        self.block_rows = max(1, min(2**16, _BLOCK_ENTRIES // plan.largest_clique))
+        self.share_rows = 2**16
         self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}
 
     def exact(self) -> EinsumRunner:
         return self
 
-    def block_rows(self) -> int:
-        return max(1, min(2**16, _BLOCK_ENTRIES // self.plan.largest_clique))
+    def ignorance(self) -> Floats:
+        return np.zeros(self.states)
+
+    def logs(self, message: Floats | int) -> Floats:
+        if isinstance(message, int):
+            return np.where(np.arange(self.states) == message, 0, -np.inf)
+        return message
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
     def forward(self, run: Run, block: Block, message: Floats | None) -> Pass:
@@ -100,7 +107,7 @@ class EinsumRunner:
         evaluate(plan, [s for s in needed_steps(steps, wanted) if s.result not in values], values)
         for index, logs in enumerate(self._marginals(values, block)):
             if program.query.kind == "smooth":
-                run.outputs[index][block.rows] = np.exp(logs)
+                run.outputs[index][block.rows] = logs if program.query.logs else np.exp(logs)
             else:
                 add_totals(totals, self._counts(run, block, index, np.exp(logs)))
         return normalised(values[before], "max")[0][..., 0].ravel()
