@@ -38,6 +38,9 @@ _TERMINALS = {
     "QUOTED": "a `quoted name`",
     "SIGN": "'+', '-'",
     "DIGITS": "a whole number",
+    "NUMBER": "a number",
+    "INDEX": "an index",
+    "SUM": "'sum_i'",
     "$END": "the end",
 }
 
@@ -79,10 +82,14 @@ def _parse_text(text: str, start: str) -> Tree[Any]:
     try:
         return _parser().parse(text, start=start)
     except UnexpectedInput as error:
-        raise FormulaError(_explain(error, text, start)) from None
+        raise FormulaError(
+            f"{locate_error(error, text, _parser())}\n"
+            f"Write it like {_EXAMPLES[start]}, with back quotes around an unusual name."
+        ) from None
 
 
-def _explain(error: UnexpectedInput, text: str, start: str) -> str:
+def locate_error(error: UnexpectedInput, text: str, parser: Lark) -> str:
+    """Say where a parser stopped and what it expected, with the line and a caret."""
     token = getattr(error, "token", None)
     ended = isinstance(token, Token) and token.type == "$END"
     place = len(text.rstrip()) if ended else error.pos_in_stream or 0
@@ -91,13 +98,12 @@ def _explain(error: UnexpectedInput, text: str, start: str) -> str:
     after = text[place : place + 40].partition("\n")[0]
     names = getattr(error, "accepts", None) or getattr(error, "allowed", None) or ()
     expected = sorted(
-        _TERMINALS.get(name) or repr(_parser().get_terminal(name).pattern.value) for name in names
+        _TERMINALS.get(name) or repr(parser.get_terminal(name).pattern.value) for name in names
     )
     line = text.count("\n", 0, place) + 1
     return (
         f"Cannot read line {line}, column {place - line_start + 1}: expected "
-        f"{' or '.join(expected)}.\n    {before}{after}\n    {' ' * len(before)}^\n"
-        f"Write it like {_EXAMPLES[start]}, with back quotes around an unusual name."
+        f"{' or '.join(expected)}.\n    {before}{after}\n    {' ' * len(before)}^"
     )
 
 

@@ -118,6 +118,13 @@ class Template:
         """Return the distinct factors that a sequence of this length uses."""
         return tuple(dict.fromkeys(f for _, f in self.instances(min(length, self.horizon))))
 
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """Return these variables and all that they depend on."""
+        found = set(names)
+        while more := {r.name for f in self.written if f.name in found for r in f.parents} - found:
+            found |= more
+        return found
+
     def main_factor(self, name: str) -> Factor:
         """Return a modelled variable's repeating factor, or its only one if it is static."""
         return self._by_child[Ref(name) if name in self.statics else Ref(name, 0, True)]

@@ -62,14 +62,9 @@ def relevant_variables(
 ) -> tuple[str, ...]:
     """Return the modelled ancestors of the evidence and of `wanted`. The others sum to one."""
     template = definition.template
-    found = {*pattern.observed, *pattern.soft, *wanted, *end_weights(definition)}
-    while more := {
-        parent.name
-        for factor in template.written
-        for parent in factor.parents
-        if factor.name in found and parent.name not in found
-    }:
-        found |= more
+    found = template.ancestors(
+        [*pattern.observed, *pattern.soft, *wanted, *end_weights(definition)]
+    )
     for name in template.names:
         if name not in found or name in pattern.observed:
             continue
