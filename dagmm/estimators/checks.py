@@ -31,11 +31,6 @@ def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
         raise ParameterError(f"{name} is {show(value)}. {choices(value, valid)}")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ParameterError(f"{name} is {show(value)}. Give a whole number, {least} or more.")
-
-
 def draw_seed(random_state: Any) -> int:
     """Return a seed by scikit-learn's conventions, but never from NumPy's global generator."""
     if random_state is None or isinstance(random_state, np.random.Generator):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from inspect import signature
 from numbers import Real
 from typing import Any, Self
@@ -34,12 +35,13 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         model: any `Model`. It is never changed, and parameters that it has are the starting point.
-        fit_options: arguments for `Model.fit`. `hidden`, `order` and `engine` apply to prediction too.
+        fit_options: arguments for `Model.fit`. By default each class gets one start and a loose
+            tolerance. `hidden`, `order` and `engine` apply to prediction too.
         score_by: "likelihood" sums over the hidden paths; "viterbi" takes the best one.
         class_prior: "uniform", or weights as a dict by class or a list in the order of `classes_`.
             By default, the classes' frequencies in training.
-        shrinkage: the least variance of a Gaussian, as a share of that column's variance over all
-            classes. "auto" picks it on held-out training sequences; None leaves it to the model.
+        shrinkage: the least variance of a Gaussian, as a share of that column's variance within
+            a class. "auto" picks it on held-out training sequences; None leaves it to the model.
             A family's own `min_variance` always stands.
         random_state: seeds the starting values.
 
@@ -68,7 +70,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, sequences: Any, labels: Any) -> Self:
-        """Learn from a list of sequences, in any form that a `Model` reads, and a label for each."""
+        """Learn from a list of sequences, in any form that a `Model` reads, and their labels."""
         self._check_options()
         definition, dataset = self._read(self.model, sequences, learn=True)
         listed = as_items(labels, "labels", len(dataset.bounds) - 1)
@@ -77,12 +79,18 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         prior = self._prior(classes.tolist(), counts)
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
         seed = draw_seed(self.random_state)
-        definition, share = self._shrunk(definition, dataset, members, seed)
-
-        def fitted(chosen: Ints) -> Model:
-            return self._fitted(definition, take_dataset(dataset, chosen), seed)
-
-        self.models_ = dict(zip(classes.tolist(), parallel_map(fitted, members), strict=True))
+        parts = [take_dataset(dataset, chosen) for chosen in members]
+        share = None
+        if self.shrinkage is not None and (pooled := pooled_variances(definition, parts)):
+            share = self.shrinkage
+            if isinstance(share, str):
+                trial = partial(self._fitted, seed=seed, max_iter=_TRIAL_ITERATIONS, restarts=1)
+                share = choose_share(
+                    definition, dataset, members, pooled, trial, self._scores, seed
+                )
+            definition = with_floors(definition, pooled, share)
+        models = parallel_map(partial(self._fitted, definition, seed=seed), parts)
+        self.models_ = dict(zip(classes.tolist(), models, strict=True))
         self.classes_, self.class_prior_, self.shrinkage_ = classes, prior, share
         return self
 
@@ -100,7 +108,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         if np.isneginf(best := joint.max(axis=1)).any():
             raise ImpossibleEvidence(
                 f"Sequence {best.argmin()} has probability zero in every class. Check it against "
-                "the model's zeros, `start` and `end`; fitting with a prior avoids accidental zeros."
+                "the model's zeros, `start` and `end`; a prior avoids accidental zeros."
             )
         return log_softmax(joint, axis=1)
 
@@ -132,7 +140,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def _fitted(self, definition: Definition, dataset: Dataset, seed: int, **caps: Any) -> Model:
         given = {k: v for k, v in (self.fit_options or {}).items() if k not in _READING_OPTIONS}
-        usual = {
+        usual: dict[str, Any] = {
             "restarts": 1,
             "tol": _GAIN_PER_ROW * dataset.rows,
             "seed": seed,
@@ -156,23 +164,6 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
             subset = dataset if len(possible) == len(scores) else take_dataset(dataset, possible)
             scores[possible] = inference.decode(definition, subset, hidden, engine)[1]
         return scores
-
-    def _shrunk(
-        self, definition: Definition, dataset: Dataset, members: list[Ints], seed: int
-    ) -> tuple[Definition, float | None]:
-        if self.shrinkage is None or not (pooled := pooled_variances(definition, dataset)):
-            return definition, None
-
-        def trial(loose: Definition, part: Dataset) -> Definition:
-            return self._fitted(
-                loose, part, seed, max_iter=_TRIAL_ITERATIONS, restarts=1
-            ).definition
-
-        share = self.shrinkage
-        if isinstance(share, str):
-            rng = np.random.default_rng(seed)
-            share = choose_share(definition, dataset, members, pooled, trial, self._scores, rng)
-        return with_floors(definition, pooled, share), share
 
     def _prior(self, classes: list[Any], counts: Ints) -> Floats:
         given = counts if self.class_prior is None else self.class_prior
@@ -202,7 +193,4 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
             check_choice("A key of fit_options", name, (*_READING_OPTIONS, *_FIT_OPTIONS))
         check_choice("score_by", self.score_by, ("likelihood", "viterbi"))
         if not (isinstance(self.shrinkage, Real) and 0 < float(self.shrinkage) < np.inf):
-            if self.shrinkage not in ("auto", None):
-                raise ParameterError(
-                    f'shrinkage is {show(self.shrinkage)}. Give "auto", None or a positive number.'
-                )
+            check_choice("shrinkage, which is no positive number,", self.shrinkage, ("auto", None))

@@ -1,5 +1,7 @@
 """The training loop of `SparseNetwork`, compiled."""
 
+from contextlib import suppress
+
 import numpy as np
 from numba import njit
 
@@ -8,7 +10,7 @@ _OUTPUT_RATE, _BIAS_RATE = np.float32(0.005), np.float32(0.05)
 _NEGLIGIBLE_SCORE, _NEGLIGIBLE_ERROR, _LEARNT = np.float32(-10), 1e-4, 0.998
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(nogil=True, fastmath=True, error_model="numpy")
 def descend(  # type: ignore[no-untyped-def]
     starts, features, values, targets, units, inputs, outputs, biases, squares, masks,
     order, windows, decay, rate, hidden_bias,
@@ -95,3 +97,7 @@ def _softmax(scores, units, biases, out):  # type: ignore[no-untyped-def]
         total += out[label]
     for label in range(len(out)):
         out[label] /= total
+
+
+with suppress(RuntimeError):  # there may be no folder to write to
+    descend.enable_caching()

@@ -11,10 +11,11 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import validate_data
 
+from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Ints
 from dagmm.engine.threads import stop_if_abandoned
 from dagmm.errors import ParameterError
-from dagmm.estimators.checks import check_count, check_fitted, draw_seed
+from dagmm.estimators.checks import check_fitted, draw_seed
 from dagmm.limits import check_entries
 
 _OWN_UNITS = 64

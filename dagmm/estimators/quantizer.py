@@ -10,10 +10,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 
+from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.errors import DataError
-from dagmm.estimators.checks import as_items, check_count, check_fitted, draw_seed
+from dagmm.estimators.checks import as_items, check_fitted, draw_seed
 from dagmm.estimators.ragged import bounds_of
 from dagmm.limits import check_entries
 from dagmm.wording import listing, show
@@ -152,7 +153,7 @@ def _table(sequence: Any) -> pd.DataFrame:
         sequence = {c.name: c.to_numpy() for c in nw.from_native(sequence).iter_columns()}
     if not isinstance(sequence, Mapping):
         return pd.DataFrame(sequence)
-    columns = {}
+    columns: dict[Hashable, Any] = {}
     for name, values in sequence.items():
         vectors = np.ndim(values) == 2
         columns |= (

@@ -28,6 +28,5 @@ def take_dataset(dataset: Dataset, chosen: Ints) -> Dataset:
         n: values for n, values in columns.items() if n not in missing or not missing[n].all()
     }
     gappy = frozenset(name for name in missing if name in columns and missing[name].any())
-    return Dataset(
-        bounds, columns, gappy, ids=chosen if dataset.ids is None else np.take(dataset.ids, chosen)
-    )
+    ids = [number if dataset.ids is None else dataset.ids[number] for number in chosen.tolist()]
+    return Dataset(bounds, columns, gappy, ids=ids)

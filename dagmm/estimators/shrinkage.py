@@ -1,4 +1,4 @@
-"""Floors for Gaussian variances, as a share of the variance pooled over all classes.
+"""Floors for Gaussian variances, as a share of the variance pooled within the classes.
 
 A class with few examples underestimates its variances, most of all in channels that happened to
 stay still. One such channel can then outvote all the others.
@@ -6,7 +6,7 @@ stay still. One such channel can then outvote all the others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -21,9 +21,10 @@ from dagmm.engine.threads import parallel_map
 from dagmm.estimators.ragged import take_dataset
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
+from dagmm.model import Model
 
-SHARES = (1e-6, 1e-2, 0.1, 0.3, 0.7)
-_UNTESTED = 1e-2
+SHARES = (1e-6, 0.02, 0.2, 0.8)
+_UNTESTED = 0.02
 _COOLING = np.geomspace(1e-4, 1, 17)
 _LOG_NOISE = np.log(0.01)  # so that one odd sequence cannot decide
 _MOST_CLASSES = 16
@@ -31,18 +32,26 @@ _MOST_HELD = 160
 _MOST_KEPT = 32  # for each class
 
 
-def pooled_variances(definition: Definition, dataset: Dataset) -> dict[str, Floats]:
-    """Return each column's variance, for the Gaussian variables with no floor of the user's."""
+def pooled_variances(definition: Definition, classes: list[Dataset]) -> dict[str, Floats]:
+    """Return each column's variance within a class, for Gaussians with no floor of the user's."""
     found = {}
     for name, family in definition.families.items():
-        gaussian = isinstance(family, Gaussian | GaussianMixture) and family.min_variance is None
-        if gaussian and name in dataset.columns:
-            values = fill_gaps(dataset.columns[name])
-            values = values - values[0]
-            variances = np.einsum("ij,ij->j", values, values) / len(values) - values.mean(0) ** 2
+        gaussian = isinstance(family, Gaussian | GaussianMixture)
+        columns = [own.columns[name] for own in classes if name in own.columns]
+        if gaussian and columns and getattr(family, "min_variance", None) is None:
+            filled = list(map(fill_gaps, columns))
+            seen = np.maximum(sum((~np.isnan(values)).sum(axis=0) for values in columns), 1)
+            within = sum(len(values) * _variances(values) for values in filled) / seen
+            between = _variances(np.array([values[0] for values in filled]))
             # A column that never varies takes any floor, so long as every class has the same.
-            found[name] = np.where(variances > 0, variances, 1)
+            found[name] = np.select([within > 1e-20 * between, between > 0], [within, between], 1)
     return found
+
+
+def _variances(values: Floats) -> Floats:
+    """Return the variance of each column, which is exactly 0 for a constant one."""
+    offsets = values - values[0]
+    return np.einsum("ij,ij->j", offsets, offsets) / len(values) - offsets.mean(axis=0) ** 2
 
 
 def with_floors(definition: Definition, pooled: Mapping[str, Floats], share: float) -> Definition:
@@ -63,11 +72,11 @@ def with_floors(definition: Definition, pooled: Mapping[str, Floats], share: flo
 def choose_share(
     definition: Definition,
     dataset: Dataset,
-    members: list[Ints],
+    members: Sequence[Ints],
     pooled: Mapping[str, Floats],
-    fit: Callable[[Definition, Dataset], Definition],
+    fit: Callable[[Definition, Dataset], Model],
     score: Callable[[Definition, Dataset], Floats],
-    rng: np.random.Generator,
+    seed: int,
 ) -> float:
     """Return the share that best tells the classes apart on held-out sequences.
 
@@ -77,7 +86,8 @@ def choose_share(
     usable = [own for own in members if len(own) > 1]
     if len(usable) < 2:
         return _UNTESTED
-    usable = [usable[i] for i in rng.permutation(len(usable))[:_MOST_CLASSES]]
+    usable = [usable[i] for i in np.random.default_rng(seed).permutation(len(usable))]
+    usable = usable[:_MOST_CLASSES]
     cuts = [len(own) * 2 // 3 for own in usable]
     kept = [_thinned(own[:cut], _MOST_KEPT) for own, cut in zip(usable, cuts, strict=True)]
     held = [
@@ -87,7 +97,7 @@ def choose_share(
     loose = with_floors(definition, pooled, SHARES[0])
 
     def trial(chosen: Ints) -> list[Floats]:
-        fitted = fit(loose, take_dataset(dataset, chosen))
+        fitted = fit(loose, take_dataset(dataset, chosen)).definition
         return [score(with_floors(fitted, pooled, share), test) for share in SHARES]
 
     scores = np.transpose(parallel_map(trial, kept), (1, 2, 0))

@@ -116,7 +116,10 @@ def test_the_floor_is_a_share_of_the_pooled_variance_unless_the_family_has_its_o
         fitted = left_to_right(family, shrinkage=0.5).fit(*TRAIN).models_["up"]
         return fitted.params["P(o[t] | s[t])"]["cov"]
 
-    np.testing.assert_allclose(covariances(Gaussian()), [np.concatenate(TRAIN[0]).var(0) / 2] * 3)
+    frames = pd.DataFrame(np.concatenate(TRAIN[0]))
+    by_class = frames.groupby(np.repeat(TRAIN[1], list(map(len, TRAIN[0]))))
+    pooled = ((frames - by_class.transform("mean")) ** 2).mean()
+    np.testing.assert_allclose(covariances(Gaussian()), [pooled / 2] * 3)
     np.testing.assert_allclose(covariances(Gaussian(min_variance=9)), 9)
 
 

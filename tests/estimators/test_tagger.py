@@ -230,7 +230,7 @@ def test_grid_search_finds_the_better_criterion():
     [
         ({"criterion": "dhmm"}, *TRAIN, ParameterError, "Did you mean 'd-hmm'"),
         ({"order": 3}, *TRAIN, ParameterError, "order is 3"),
-        ({"window": 10**6}, *TRAIN, TooLarge, "window"),
+        ({"window": 10**6}, *TRAIN, ParameterError, "window"),
         ({"classifier": LinearSVC}, *TRAIN, ParameterError, "parentheses"),
         ({"features": "words"}, *TRAIN, ParameterError, "function"),
         ({"features": lambda s, i: {"x": np.nan}}, *TRAIN, DataError, "NaN"),

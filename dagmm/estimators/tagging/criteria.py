@@ -13,20 +13,21 @@ from dagmm.estimators.network import SparseNetwork
 from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.discriminative import Posteriors
 from dagmm.estimators.tagging.generative import Emission, Window, transitions
+from dagmm.estimators.tagging.lattice import TRANSITION
 from dagmm.limits import check_entries
 
 CRITERIA = {
-    "hmm": {"transition": 1.0, "emission": 1.0},
-    "g-hmm": {"transition": 1.0, "emission": 1.0, "window": 1.0},
-    "pairwise": {"transition": 1.0, "emission": 1.0, "neighbours": 1.0},
-    "d-hmm": {"transition": 1.0, "posterior": 1.0, "prior": -1.0},
+    "hmm": {TRANSITION: 1.0, "emission": 1.0},
+    "g-hmm": {TRANSITION: 1.0, "emission": 1.0, "window": 1.0},
+    "pairwise": {TRANSITION: 1.0, "emission": 1.0, "neighbours": 1.0},
+    "d-hmm": {TRANSITION: 1.0, "posterior": 1.0, "prior": -1.0},
     "mpm": {"posterior": 1.0},
-    "combined": {"transition": 0.5, "posterior": 1.0, "prior": -0.5, "emission": 0.1},
+    "combined": {TRANSITION: 0.5, "posterior": 1.0, "prior": -0.5, "emission": 0.1},
 }
 """The weights of "combined" are only where learning starts."""
 
 _WITH_PAIR_POSTERIOR = {
-    "transition": 0.15,
+    TRANSITION: 0.15,
     "posterior": -0.2,
     "next posterior": -0.5,
     "pair posterior": 0.7,
@@ -79,8 +80,8 @@ class Scorer:
         """Return the terms for some sentences."""
         check_entries(corpus.rows * self.width, "A sentence's scores", "Cut it into shorter ones.")
         terms = self.posteriors(corpus) if self.posteriors else {}
-        terms["transition"] = self.transition
-        terms["prior"] = np.outer(corpus.is_token, np.log(self.emission.tags.prior))
+        terms[TRANSITION] = self.transition
+        terms["prior"] = np.log(self.emission.tags.prior) * corpus.is_token[:, None]
         if "emission" in self.names:
             terms["emission"] = self.emission(corpus)
         for name, parts in ("neighbours", self.neighbours), ("window", self.sides):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
+from itertools import islice
 from operator import iadd
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data import Dataset
 from dagmm.engine import Axis, Chain, Computed, Lookup
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus
+from dagmm.inference.best_paths import ranked_paths
 
 Terms = Mapping[str, Floats]
 """Finite log scores, each (rows, ..., s[i-1], s[i]); `TRANSITION` has one row that serves all."""
@@ -71,10 +74,18 @@ class Lattice:
         """Return each row's probabilities, with a path's in proportion to exp(score)."""
         return engine.smoothed(self.chain, self.data, [_scope(1)])[0]
 
+    def best_paths(self, k: int) -> list[tuple[Ints, float]]:
+        """Return the `k` best paths of a single sentence, with their log probabilities."""
+        total = float(engine.log_likelihood(self.chain, self.data)[0])
+        ranked = islice(ranked_paths(self.chain, self.data, [_TAG]), k)
+        return [(path[_TAG], score - total) for score, path in ranked]
+
     def expected(self) -> tuple[float, Floats]:
         """Return the log of the paths' total weight, and its gradient: each term's mean."""
         scores, sums = engine.expected(self.chain, self.data)
-        means = {name: value for found in sums.values() for name, value in found.items()}
+        means: dict[str, Any] = {
+            name: value for found in sums.values() for name, value in found.items()
+        }
         if self._transition:
             means[TRANSITION] = np.vdot(self.terms[TRANSITION], sums[self._transition]["counts"])
         return scores.sum(), np.array([means[name] for name in self.terms])

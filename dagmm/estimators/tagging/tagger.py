@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Rows
 from dagmm.engine.threads import parallel_map
-from dagmm.errors import DataError, ParameterError, TooLarge
-from dagmm.estimators.checks import check_choice, check_count, check_fitted, draw_seed
+from dagmm.errors import DataError, ParameterError
+from dagmm.estimators.checks import check_choice, check_fitted, draw_seed
 from dagmm.estimators.network import SparseNetwork
 from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.criteria import CRITERIA, Scorer, starting_weights
@@ -26,7 +27,7 @@ from dagmm.estimators.tagging.reader import (
     read_tags,
 )
 from dagmm.estimators.tagging.weights import hold_out, learn_weights
-from dagmm.limits import MAX_OFFSET
+from dagmm.limits import MAX_OFFSET, check_entries
 from dagmm.wording import show
 
 _BATCH_ENTRIES = 2**21
@@ -117,7 +118,9 @@ class Tagger(BaseEstimator):
         """Return up to `k` taggings of one sentence, best first, each with its log probability."""
         check_count("k", k)
         (lattice,) = self._lattices([sentence])
-        paths = lattice.best_paths(k)
+        count = min(k, len(self.classes_) ** min(lattice.corpus.rows - 1, 64))
+        check_entries(count * lattice.corpus.rows, "The paths", "Ask for fewer.")
+        paths = lattice.best_paths(count)
         return [(self.classes_[states[:-1] - 1].tolist(), score) for states, score in paths]
 
     def score(self, sentences: Any, tags: Any) -> float:
@@ -144,11 +147,7 @@ class Tagger(BaseEstimator):
     def _check_options(self) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
         check_choice("order", self.order, (1, 2))
-        check_count("window", self.window, least=0)
-        if self.window > MAX_OFFSET:
-            raise TooLarge(
-                f"window is {self.window}; the limit is {MAX_OFFSET}. Use a smaller one."
-            )
+        check_count("window", self.window, 0, MAX_OFFSET)
         if not (self.features is None or callable(self.features)):
             raise ParameterError(
                 f"features is {show(self.features)}. Give a function of (sentence, position)."
