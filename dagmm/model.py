@@ -21,7 +21,13 @@ from dagmm.parameters import Key, Parameters
 from dagmm.wording import choices, show
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from dagmm.compiler import Plan
+    from dagmm.inference.predictions import Forecast
+    from dagmm.inference.residuals import Residuals
+    from dagmm.inference.sampling import Draws
+    from dagmm.inference.stream import Stream
     from dagmm.learning import Report
     from dagmm.proofs.derivation import Derivation
 
@@ -218,6 +224,101 @@ class Model:
         variables = [variables] if isinstance(variables, str) else variables
         codes, log_probs = inference.decode(definition, dataset, variables, engine=engine)
         return Decoding(definition, layout, codes, log_probs)
+
+    def best_paths(
+        self,
+        data: Any,
+        k: int,
+        variables: str | Sequence[str] | None = None,
+        *,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> list[Decoding]:
+        """Return up to `k` results like `decode`'s for one sequence, best first."""
+        from dagmm.inference.best_paths import best_paths
+
+        definition, (dataset, layout, _) = self._read(data, options)
+        paths = best_paths(definition, dataset, k, variables, engine)
+        return [Decoding(definition, layout, codes, np.array([score])) for codes, score in paths]
+
+    def forecast(
+        self,
+        data: Any,
+        steps: int,
+        inputs: Any = None,
+        *,
+        draws: int | None = None,
+        seed: Any = 0,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> Forecast:
+        """Return each variable's distribution over the `steps` rows after the data.
+
+        Args:
+            inputs: the values of the `Input` variables on those rows.
+            draws, seed: for the simulation that stands in where a real variable is a parent.
+        """
+        from dagmm.inference.forecast import forecast
+        from dagmm.inference.predictions import Forecast
+
+        definition, (dataset, layout, _) = self._read(data, options)
+        found = forecast(definition, dataset, steps, inputs, draws, seed, engine)
+        return Forecast.of(definition, layout, found, steps)
+
+    def sample(
+        self,
+        length: int,
+        sequences: int = 1,
+        seed: Any = None,
+        inputs: Any = None,
+        *,
+        engine: str = "auto",
+    ) -> pd.DataFrame:
+        """Return random sequences as a long table with a `sequence` column, conditioned on `end`.
+
+        Args:
+            inputs: the values of each `Input`, and the first values named by `condition_on`:
+                one sequence's, which all then share, or every sequence's in turn.
+        """
+        from dagmm.inference.sampling import sample
+
+        return sample(self.definition, length, sequences, seed, inputs, engine)
+
+    def sample_posterior(
+        self,
+        data: Any,
+        n: int,
+        seed: Any = None,
+        *,
+        engine: str = "auto",
+        **options: Unpack[DataOptions],
+    ) -> Draws:
+        """Return `n` joint draws of the unobserved discrete variables, as (n, rows) labels."""
+        from dagmm.inference.sampling import Draws, sample_posterior
+
+        definition, (dataset, layout, _) = self._read(data, options)
+        return Draws(definition, layout, sample_posterior(definition, dataset, n, seed, engine))
+
+    def stream(
+        self, lag: int = 0, *, hidden: str | Iterable[str] | None = (), engine: str = "auto"
+    ) -> Stream:
+        """Return an object that filters, or smooths `lag` rows back, one row at a time."""
+        from dagmm.inference.stream import Stream
+
+        return Stream(self.definition, lag, hidden, engine)
+
+    def residuals(
+        self, data: Any, *, seed: Any = None, engine: str = "auto", **options: Unpack[DataOptions]
+    ) -> Residuals:
+        """Return each real value's normal score in its distribution given the earlier rows.
+
+        Under the right model they are independent and standard normal. A count takes the middle of
+        its step of the distribution function, or with `seed` a random point of it.
+        """
+        from dagmm.inference.residuals import Residuals, residuals
+
+        definition, (dataset, layout, _) = self._read(data, options)
+        return Residuals(definition, layout, residuals(definition, dataset, seed, engine))
 
     def compile(self, observed: str | Iterable[str] | None = None) -> Plan:
         """Return the plan for data that holds `observed` (by default, the childless variables).

@@ -7,11 +7,10 @@ either of those or a family; without it, `fit` learns the output's labels from t
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from numbers import Integral
 
 import numpy as np
 
-from dagmm.errors import ParameterError
+from dagmm.arguments import check_count
 from dagmm.families import Categorical, Family, Gaussian, Input
 from dagmm.limits import MAX_OFFSET, check_entries
 from dagmm.model import Model
@@ -148,9 +147,7 @@ def _size(states: States) -> int:
 
 
 def _count(option: str, count: int, most: int = MAX_OFFSET) -> range:
-    if not isinstance(count, Integral) or not 1 <= count <= most:
-        raise ParameterError(f"{option} is {count!r}. Give a whole number from 1 to {most:,}.")
-    return range(1, count + 1)
+    return range(1, check_count(option, count, most=most) + 1)
 
 
 def _lags(name: str, order: int) -> str:

@@ -1,0 +1,146 @@
+"""The k best paths, as a series of ordinary decodings.
+
+The paths are split into parts. Each part has one path already listed and offers its second best,
+which is the best path of the chain with a flag that must record a difference from the first.
+Listing that path splits the part in two, at a place where the two paths differ (Hamacher and
+Queyranne's binary partition). Each path therefore costs two decodings.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dagmm import engine as engines
+from dagmm.arguments import check_count
+from dagmm.arrays import Floats, Ints, Rows
+from dagmm.compiler import Scope
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.engine import Axis, Chain, Computed, Lookup, Slot
+from dagmm.errors import DataError, ImpossibleEvidence
+from dagmm.inference.decoding import search
+from dagmm.inference.posteriors import by_variable
+from dagmm.inference.sites import at_position
+from dagmm.inference.terms import logarithm
+from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+
+Path = dict[str, Ints]
+
+
+class _Rule(NamedTuple):
+    """A variable must, or must not, be in a state at a row."""
+
+    name: str
+    row: int
+    state: int
+    required: bool
+
+
+def best_paths(
+    definition: Definition,
+    dataset: Dataset,
+    k: int,
+    variables: Collection[str] | None = None,
+    engine: str = "auto",
+) -> list[tuple[Path, float]]:
+    """Return up to `k` possible paths of one sequence with their log joints, best first."""
+    k = check_count("k", k)
+    if len(dataset.bounds) > 2:
+        raise DataError(
+            f"best_paths takes one sequence, but the data has {len(dataset.bounds) - 1}. "
+            "Call it on each in turn."
+        )
+    names, chain, maximised, kept = search(definition, dataset, variables)
+    choices = np.prod([float(chain.sizes[name]) for name in names]) ** min(dataset.rows, 64)
+    entries = int(min(k, choices)) * dataset.rows * len(names)
+    check_entries(entries, "The paths", "Ask for fewer.", MAX_RESULT_ENTRIES)
+    ranked = ranked_paths(chain, dataset, maximised, engine, kept, names)
+    return [
+        (by_variable(definition, dataset, path), score)
+        for score, path in islice(ranked, min(k, MAX_RESULT_ENTRIES))
+    ]
+
+
+def ranked_paths(
+    chain: Chain,
+    data: Dataset,
+    maximised: Collection[str],
+    engine: str = "auto",
+    kept: Scope = (),
+    names: Collection[str] | None = None,
+) -> Iterator[tuple[float, Path]]:
+    """Yield every possible path of one sequence with its score, best first.
+
+    The arguments are those of `engine.decoded`. A path holds `names`, which must determine the
+    other `maximised` variables.
+    """
+    names = tuple(maximised if names is None else names)
+    scores, states = engines.decoded(chain, data, maximised, engine, kept)
+    best = {name: states[name] for name in names}
+    yield float(scores[0]), best
+
+    detour = _Detour(chain, names)
+    offers: list[tuple[float, int, Path, Path, tuple[_Rule, ...]]] = []
+    order = count()
+
+    def offer(listed: Path, rules: tuple[_Rule, ...]) -> None:
+        detour.listed, detour.rules = listed, rules
+        with suppress(ImpossibleEvidence):  # the part has no other path
+            scores, states = engines.decoded(
+                detour.chain, data, [*maximised, *detour.flags], engine, kept
+            )
+            second = {name: states[name] for name in names}
+            heapq.heappush(offers, (-float(scores[0]), next(order), second, listed, rules))
+
+    offer(best, ())
+    while offers:
+        cost, _, path, listed, rules = heapq.heappop(offers)
+        yield -cost, path
+        name = next(name for name in names if (path[name] != listed[name]).any())
+        row = int(np.argmax(path[name] != listed[name]))
+        rule = _Rule(name, row, int(listed[name][row]), True)
+        offer(listed, (*rules, rule))
+        offer(path, (*rules, rule._replace(required=False)))
+
+
+class _Detour:
+    """A chain whose paths obey `rules` and differ from `listed`, which may change between runs.
+
+    A flag for each variable says whether any variable has differed yet.
+    """
+
+    def __init__(self, chain: Chain, names: tuple[str, ...]) -> None:
+        self.listed: Path = {}
+        self.rules: tuple[_Rule, ...] = ()
+        self.flags = [f"`differs {number}" for number in range(len(names))]
+        riders = {axis.name for scope in chain.scopes for axis in scope if axis.offset is None}
+        slots: list[Slot] = []
+        before = Axis(self.flags[-1], -1)
+        for name, flag in zip(names, self.flags, strict=True):
+            scope = (before, Axis(flag, 0), Axis(name, None if name in riders else 0))
+            slots.append((Computed(scope, partial(self._log_weights, name, chain.sizes[name])),))
+            before = Axis(flag, 0)
+        slots.append((Lookup((before,), logarithm(np.array([[0.0, 1.0]])), where=at_position(-1)),))
+        sizes = {**chain.sizes, **dict.fromkeys(self.flags, 2)}
+        self.chain = replace(chain, sizes=sizes, slots=(*chain.slots, *slots))
+
+    def _log_weights(self, name: str, size: int, data: Any, rows: Rows) -> Floats:
+        """Return (rows, flag before, flag after, state)."""
+        assert isinstance(rows, slice)
+        states = self.listed[name][rows]
+        blank = logarithm(np.array([[0.0, 1.0], [0.0, 1.0]])).repeat(size)
+        weights = np.tile(blank, (len(states), 1)).reshape(len(states), 2, 2, size)
+        weights[np.arange(len(states)), 0, :, states] = 0, -np.inf
+        for rule in self.rules:
+            if rule.name == name and rows.start <= rule.row < rows.stop:
+                barred = (np.arange(size) == rule.state) != rule.required
+                weights[rule.row - rows.start, ..., barred] = -np.inf
+        return weights

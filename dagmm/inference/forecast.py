@@ -1,0 +1,211 @@
+"""The rows to come: a sequence extended with blank rows, its past folded into a message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm import engine as engines
+from dagmm.arguments import check_count, generator
+from dagmm.arrays import Floats, Ints
+from dagmm.data import Dataset
+from dagmm.data.inputs import read_inputs
+from dagmm.definition import Definition
+from dagmm.errors import DataError, Unsupported
+from dagmm.inference.binding import bind
+from dagmm.inference.conditionals import Conditional, rows_by_factor
+from dagmm.inference.lookahead import check_summable, looks_ahead
+from dagmm.inference.pattern import end_weights
+from dagmm.inference.posteriors import by_variable
+from dagmm.inference.predictions import ExactPrediction, SimulatedPrediction, Stretch
+from dagmm.inference.sampling import repeated
+from dagmm.inference.simulation import Simulation
+from dagmm.inference.window import Window, extend, fold, resuming
+from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+
+_SIMULATED_ROWS = 2_000_000
+_FEWEST_DRAWS, _MOST_DRAWS = 1_000, 40_000
+
+
+def forecast(
+    definition: Definition,
+    dataset: Dataset,
+    steps: int,
+    inputs: Any = None,
+    draws: int | None = None,
+    seed: Any = 0,
+    engine: str = "auto",
+) -> dict[str, Any]:
+    """Return each variable's distribution over the next `steps` rows of every sequence.
+
+    That is probabilities for a discrete variable and a `Prediction` for a real one. They are exact,
+    unless a modelled real variable is a parent: its children then come from `draws` simulations.
+    """
+    template, families = definition.template, definition.families
+    steps, sequences = check_count("steps", steps), len(dataset.bounds) - 1
+    width = sum(len(f.labels or ()) or prod(f.value_shape or ()) for f in families.values())
+    check_entries(steps * sequences * width, "The forecast", "Ask for less.", MAX_RESULT_ENTRIES)
+    _check_past(definition, dataset)
+    timed_inputs = [name for name in template.inputs if name not in template.statics]
+    given = read_inputs(definition, timed_inputs, inputs, steps, sequences)
+    future = _Future(definition, dataset, steps, given, engine)
+    found = {} if future.feedback else future.exact()
+    if future.simulated:
+        usual = min(max(_SIMULATED_ROWS // (steps * sequences), _FEWEST_DRAWS), _MOST_DRAWS)
+        draws = usual if draws is None else check_count("draws", draws)
+        entries = draws * steps * sequences * len(template.names)
+        check_entries(
+            entries, "The simulation", "Ask for fewer steps or draws.", MAX_RESULT_ENTRIES
+        )
+        found |= future.simulate(draws, generator(seed))
+    return {name: found[name] for name in template.modelled if name in found}
+
+
+def _check_past(definition: Definition, dataset: Dataset) -> None:
+    template, shortest = definition.template, int(np.diff(dataset.bounds).min())
+    for name, count in template.condition_on.items():
+        if shortest < count:
+            raise DataError(
+                f"The model is conditioned on the first {count} values of {name!r}, but a "
+                f"sequence has only {shortest} rows. Give a longer past."
+            )
+    for name in template.modelled:
+        real_parent = not definition.families[name].discrete and name not in template.childless
+        if real_parent and name not in dataset.columns:
+            raise Unsupported(f"A forecast needs the past of the real parent {name!r}. Give it.")
+
+
+class _Future:
+    """The extended sequences, ready to be smoothed or simulated.
+
+    Attributes:
+        feedback: whether a real variable steers a discrete one with children. The chain then stops
+            at the last given row, and everything after it is simulated.
+        simulated: the variables whose forecasts come from simulation.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        past: Dataset,
+        steps: int,
+        given: dict[str, np.ndarray],
+        engine: str,
+    ) -> None:
+        self.definition, self.steps, self.given, self.engine = definition, steps, given, engine
+        template, families = definition.template, definition.families
+        self.timed = [name for name in template.modelled if name not in template.statics]
+        leaves = set(template.childless) - template.statics - set(end_weights(definition))
+        self.axes = [n for n in template.modelled if families[n].discrete and n not in leaves]
+        steered = {
+            factor.name
+            for factor in template.written
+            if any(ref.name in self.timed for ref in definition.real_parents(factor))
+        }
+        self.feedback = not steered.isdisjoint(self.axes)
+        self.simulated = [name for name in self.timed if self.feedback or name in steered]
+        if looks_ahead(definition) or (self.feedback and template.looks_ahead):
+            check_summable(definition)
+
+        data = (
+            extend(definition, past, 0) if self.feedback else extend(definition, past, steps, given)
+        )
+        self.binding = bind(definition, data, self.axes)
+        self.chain, interface = resuming(definition, self.binding)
+        (messages,), growth = engines.log_filtered(self.binding.chain, data, [interface], engine)
+        if growth.min() == -np.inf:
+            raise engines.impossible(data, int(growth.argmin()))
+        lengths = np.diff(past.bounds)
+        self.window = fold(template, data, lengths, messages[data.bounds[:-1] + lengths - 1])
+
+    def exact(self) -> dict[str, Any]:
+        window, axes = self.window, self.binding.axes
+        future = (window.bounds[1:, None] + np.arange(-self.steps, 0)).ravel()
+        found = self._smoothed({name: (axes[name],) for name in self.axes})
+        found = by_variable(self.definition, window, found)
+        found |= {name: found[name][future] for name in self.axes if name in self.timed}
+        for name in set(self.timed).difference(self.axes, self.simulated):
+            family, stretches = self.definition.families[name], list(self._stretches(name, future))
+            if family.discrete:
+                found[name] = np.empty((len(future), self.definition.size(name)))
+                for steps, conditional, weights, inputs in stretches:
+                    found[name][steps] = conditional.mixed_labels(weights, inputs)
+            else:
+                found[name] = ExactPrediction(family, stretches)
+        return found
+
+    def simulate(self, draws: int, rng: np.random.Generator) -> dict[str, Any]:
+        paths = [self._paths(number, draws, rng) for number in range(len(self.window.folded))]
+        statics = self.definition.template.statics
+        found: dict[str, Any] = {}
+        for name in [*self.simulated, *(statics.intersection(self.axes) if self.feedback else ())]:
+            family = self.definition.families[name]
+            values = np.concatenate(
+                [path[name][: 1 if name in statics else None] for path in paths]
+            )
+            if family.discrete:
+                size = self.definition.size(name)
+                cells = values + size * np.arange(len(values))[:, None]
+                counts = np.bincount(cells.ravel(), minlength=size * len(values))
+                found[name] = counts.reshape(-1, size) / draws
+            else:
+                found[name] = SimulatedPrediction(family, values)
+        return found
+
+    def _smoothed(self, scopes: dict[Any, Any]) -> dict[Any, Floats]:
+        joints = engines.smoothed(self.chain, self.window, scopes.values(), self.engine)
+        return dict(zip(scopes, joints, strict=True))
+
+    def _stretches(self, name: str, future: Ints) -> Iterator[Stretch]:
+        window, placed = self.window, self.binding.placed
+        governed = rows_by_factor(self.definition.template, name, window)
+        ahead = {f: np.intersect1d(rows, future) for f, rows in governed.items()}
+        conditionals = {
+            f: Conditional(self.definition, f) for f, rows in ahead.items() if len(rows)
+        }
+        joints = self._smoothed({f: x.hidden_scope(placed[f]) for f, x in conditionals.items()})
+        for factor, each in conditionals.items():
+            rows, joint = ahead[factor], joints[factor]
+            weights = each.weights(window, rows, placed[factor], joint[rows + placed[factor].delay])
+            yield Stretch(future.searchsorted(rows), each, weights, each.inputs(window, rows))
+
+    def _paths(self, number: int, draws: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Simulate one sequence's future, as (steps, draws) codes or (steps, draws, D) values."""
+        definition, steps = self.definition, self.steps
+        window = self._copies(number, draws)
+        states = engines.sampled(self.chain, window, rng, self.engine)
+        length = int(window.bounds[1])
+        for ref, axis in self.binding.copies.items():
+            # The message says nothing of a folded position, except through its copy.
+            if node := ref.node(0, length):
+                states[ref.name][node.position :: length] = states[axis.name][::length]
+        drawn = {name: states[name] for name in self.binding.axes}
+        data = Dataset(window.bounds, {**window.columns, **drawn})
+        if self.feedback:
+            own = slice(number * steps, (number + 1) * steps)
+            inputs = Dataset(np.array([0, steps]), {n: x[own] for n, x in self.given.items()})
+            data = extend(definition, data, steps, repeated(inputs, draws).columns)
+        names = [name for name in self.timed if self.feedback or name not in self.axes]
+        Simulation(definition, data, rng, self.engine, int(window.folded[0])).draw(names)
+        return {
+            name: column.reshape(draws, -1, *column.shape[1:])[:, -steps:].swapaxes(0, 1)
+            for name, column in data.columns.items()
+        }
+
+    def _copies(self, number: int, draws: int) -> Window:
+        window, statics = self.window, self.definition.template.statics
+        length = window.bounds[number + 1] - window.bounds[number]
+        rows = window.bounds[number] + np.tile(np.arange(length), draws)
+        own = np.full(draws, number)
+        return Window(
+            np.arange(draws + 1) * length,
+            {name: column[rows] for name, column in window.columns.items()},
+            window.gappy,
+            {name: w[own if name in statics else rows] for name, w in window.soft.items()},
+            folded=window.folded[own],
+            dropped=window.dropped[own],
+            messages=window.messages[own],
+        )

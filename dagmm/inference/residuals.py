@@ -1,0 +1,148 @@
+"""Pseudo-residuals: each real value's place in its distribution given the earlier rows.
+
+With every row's evidence moved one row later, the ordinary filter predicts the current row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dagmm import engine as engines
+from dagmm.arguments import generator
+from dagmm.arrays import Floats, Ints, Rows
+from dagmm.compiler import Scope
+from dagmm.data import Dataset, Result
+from dagmm.definition import Definition
+from dagmm.engine import Chain, Computed, Lookup, Slot, Term
+from dagmm.engine.banks import project
+from dagmm.errors import DataError
+from dagmm.graph import Ref
+from dagmm.inference.binding import Binding, bind
+from dagmm.inference.conditionals import Conditional, rows_by_factor
+from dagmm.inference.lookahead import chain_beliefs, check_summable, needs_beliefs
+from dagmm.inference.scoring import log_likelihood, step_log_likelihood
+from dagmm.inference.sites import at_position
+
+_BLOCK_ROWS = 2**14
+_LEVELS = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
+
+
+class Residuals(Result):
+    """An array of its column's shape for each real variable, NaN where there is no value."""
+
+    def _show(self, name: str, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(values), *self._definition.families[name].value_shape or ())
+
+    def _columns(self, name: str, values: np.ndarray) -> dict[str, Any]:
+        numbered = [f"{name}[{i}]" for i in range(values.shape[1])]
+        names = self._definition.families[name].columns or (numbered if numbered[1:] else [name])
+        return dict(zip(names, values.T, strict=True))
+
+
+def residuals(
+    definition: Definition, dataset: Dataset, seed: Any = None, engine: str = "auto"
+) -> dict[str, Floats]:
+    """Return (rows, D) normal scores for each real variable in the data.
+
+    A value with mass of its own takes the middle of its step, or with `seed` a random point of it.
+    """
+    from scipy.special import ndtri
+
+    template, families = definition.template, definition.families
+    timed = [name for name in template.modelled if name not in template.statics]
+    names = [name for name in timed if name in dataset.columns and not families[name].discrete]
+    if not names:
+        raise DataError(
+            "Residuals need a variable with ordered values, such as a Gaussian or Poisson one, "
+            "and the data has none. For labels, look at log_likelihood(data, per='step')."
+        )
+    if log_likelihood(definition, dataset, engine).min() == -np.inf:
+        steps = step_log_likelihood(definition, dataset, engine)
+        raise engines.impossible(dataset, int(steps.argmin()))
+    rng = None if seed is None else generator(seed)
+    found = {}
+    for name in names:
+        below, upto = _levels(definition, dataset, name, engine)
+        share = 0.5 if rng is None else rng.random(below.shape)
+        found[name] = ndtri(np.clip(below + share * (upto - below), *_LEVELS))
+    return found
+
+
+def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> Floats:
+    """Return P(below the value) and P(up to the value), given the earlier rows."""
+    binding, column = bind(definition, data, early=True), data.columns[name]
+    governed = rows_by_factor(definition.template, name, data)
+    conditionals = [Conditional(definition, factor) for factor in governed]
+    scopes = [each.hidden_scope(binding.placed[each.factor]) for each in conditionals]
+    joints = _predicted(definition, data, binding, name, scopes, engine)
+    levels = np.full((2, *column.shape), np.nan)
+    for each, joint, own in zip(conditionals, joints, governed.values(), strict=True):
+        for start in range(0, len(own), _BLOCK_ROWS):
+            rows = own[start : start + _BLOCK_ROWS]
+            weights = each.weights(data, rows, binding.placed[each.factor], joint[rows])
+            values, inputs = np.nan_to_num(column[rows]), each.inputs(data, rows)
+            levels[0, rows] = each.mixed_cdf(weights, np.nextafter(values, -np.inf), inputs)
+            levels[1, rows] = each.mixed_cdf(weights, values, inputs)
+    # A family on a circle wraps just below its lowest value.
+    levels[0] = np.minimum(*levels)
+    levels[:, np.isnan(column)] = np.nan
+    return levels
+
+
+def _predicted(
+    definition: Definition,
+    data: Dataset,
+    binding: Binding,
+    name: str,
+    scopes: list[Scope],
+    engine: str,
+) -> list[Floats]:
+    """Return each scope's joint given the earlier rows, and the real values that `name` reads."""
+    read = _real_ancestors(definition, name)
+    on_time = {source.term for f, source in binding.factors.items() if f.name in read}
+    late = {
+        slot: (*map(_delayed, slot), Lookup((), np.zeros(1), where=at_position(0)))
+        for slot in binding.evidence
+        if slot[0] not in on_time
+    }
+    slots: tuple[Slot, ...] = tuple(late.get(slot, slot) for slot in binding.chain.slots)
+    chain = Chain(binding.chain.sizes, slots)
+    if not needs_beliefs(definition, data, ()):
+        return engines.filtered(chain, data, scopes, engine)
+    check_summable(definition)
+    axes, joint, _ = chain_beliefs(chain, {*binding.evidence, *late.values()}, data, engine)
+    return [project(joint, axes, scope) for scope in scopes]
+
+
+def _real_ancestors(definition: Definition, name: str) -> set[str]:
+    """Return the real variables whose value in a row bears on `name` in that row."""
+    template, found, frontier = definition.template, set(), [name]
+    while frontier:
+        for ref in template.main_factor(frontier.pop()).parents:
+            same_row = ref.static or ref == Ref(ref.name, 0, True)
+            if same_row and ref.name in template.modelled and ref.name not in found:
+                found.add(ref.name)
+                frontier.append(ref.name)
+    return {other for other in found if not definition.families[other].discrete}
+
+
+def _delayed(term: Term) -> Term:
+    def from_before(function: Callable[[Dataset, Rows], Any]) -> Callable[[Dataset, Rows], Any]:
+        def on_rows(data: Dataset, rows: Rows) -> Any:
+            listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            return function(data, np.maximum(listed - 1, 0))
+
+        return on_rows
+
+    def where(data: Dataset) -> Ints:
+        assert term.where is not None
+        rows = term.where(data) + 1
+        return rows[rows < data.rows]
+
+    scope, rows = tuple(axis.shifted(-1) for axis in term.scope), term.where and where
+    if isinstance(term, Computed):
+        return Computed(scope, from_before(term.log_weights), where=rows)
+    return Lookup(scope, term.table, term.entry and from_before(term.entry), rows)

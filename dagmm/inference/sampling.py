@@ -1,0 +1,168 @@
+"""Draws from a model: whole sequences, or the hidden values behind some data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dagmm.arguments import check_count, generator
+from dagmm.arrays import Ints
+from dagmm.data import Dataset, Result, alphabet
+from dagmm.data.inputs import read_inputs
+from dagmm.definition import Definition
+from dagmm.errors import DataError, ImpossibleEvidence, Unsupported
+from dagmm.inference.binding import require_parameters
+from dagmm.inference.pattern import Pattern, end_weights
+from dagmm.inference.posteriors import by_variable, sample_hidden
+from dagmm.inference.simulation import Simulation, ancestors
+from dagmm.inference.window import blank
+from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BATCH_ROWS = 2**20
+_FRUITLESS_ROUNDS = 200
+
+
+class Draws(Result):
+    """(n, rows) labels for each variable, or (n, sequences) for a static one.
+
+    Frame columns are named `s#0`, `s#1` and so on.
+    """
+
+    def _show(self, name: str, values: np.ndarray) -> np.ndarray:
+        return alphabet(self._definition.families[name]).decode(values.T)
+
+    def _columns(self, name: str, values: np.ndarray) -> dict[str, Any]:
+        return {f"{name}#{i}": draw for i, draw in enumerate(self._show(name, values))}
+
+
+def sample(
+    definition: Definition,
+    length: Any,
+    sequences: int = 1,
+    seed: Any = None,
+    inputs: Any = None,
+    engine: str = "auto",
+) -> pd.DataFrame:
+    """Return a long table of sequences of one length, conditioned on `end`."""
+    template, families = definition.template, definition.families
+    length, sequences = check_count("length", length), check_count("sequences", sequences)
+    width = 1 + sum(prod(family.value_shape or ()) for family in families.values())
+    check_entries(length * sequences * width, "The sample", "Draw less.", MAX_RESULT_ENTRIES)
+    if "sequence" in template.names:
+        raise Unsupported("A sample numbers its sequences in 'sequence'. Rename that variable.")
+    short = frozenset([length] if length < template.horizon else [])
+    require_parameters(definition, Pattern(frozenset(), short=short))
+    needed = [*template.inputs, *(name for name, count in template.condition_on.items() if count)]
+    given = read_inputs(definition, needed, inputs, length, sequences)
+    rng = generator(seed)
+
+    ending = ancestors(template, end_weights(definition))
+    if not all(families[name].discrete for name in ending):
+        return _frame(definition, _by_rejection(definition, given, length, sequences, rng, engine))
+    data = _unfilled(definition, given, length, sequences)
+    simulation = Simulation(definition, data, rng, engine)
+    if ending:
+        try:
+            simulation.draw_chain(ending)
+        except ImpossibleEvidence:
+            raise ImpossibleEvidence(
+                f"No sequence of length {length} can finish as `end` requires. Try another length."
+            ) from None
+    simulation.draw([name for name in template.modelled if name not in ending])
+    return _frame(definition, data)
+
+
+def sample_posterior(
+    definition: Definition, dataset: Dataset, n: int, seed: Any = None, engine: str = "auto"
+) -> dict[str, Ints]:
+    """Return `n` joint draws of the unobserved discrete variables, as (rows, n) codes."""
+    n, rng = check_count("n", n), generator(seed)
+    discrete = [name for name in definition.template.modelled if definition.families[name].discrete]
+    names = [name for name in discrete if name not in dataset.columns or name in dataset.gappy]
+    if not names:
+        raise DataError(
+            "Nothing is left to draw: the data gives every discrete variable. "
+            f"Pass hidden={discrete[:1]} to ignore a column and draw it."
+        )
+    check_entries(n * dataset.rows * len(names), "The draws", "Ask for fewer.", MAX_RESULT_ENTRIES)
+    draws = {name: np.empty((n, dataset.rows), np.int32) for name in names}
+    batch = max(1, _BATCH_ROWS // dataset.rows)
+    for first in range(0, n, batch):
+        copies = repeated(dataset, min(batch, n - first))
+        for name, codes in sample_hidden(definition, copies, names, rng, engine).items():
+            draws[name][first : first + batch] = codes.reshape(-1, dataset.rows)
+    return by_variable(definition, dataset, {name: codes.T for name, codes in draws.items()})
+
+
+def repeated(data: Dataset, times: int) -> Dataset:
+    """Return all the sequences of `data`, `times` over."""
+
+    def tiled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: np.tile(x, (times, 1)[: x.ndim]) for name, x in arrays.items()}
+
+    if times == 1:
+        return data
+    bounds = np.append(0, np.tile(np.diff(data.bounds), times).cumsum())
+    return replace(data, bounds=bounds, columns=tiled(data.columns), soft=tiled(data.soft))
+
+
+def _unfilled(
+    definition: Definition, given: Mapping[str, np.ndarray], length: int, sequences: int
+) -> Dataset:
+    columns = {
+        name: given[name].copy() if name in given else blank(definition, name, length * sequences)
+        for name in definition.template.names
+    }
+    return Dataset(np.arange(sequences + 1) * length, columns)
+
+
+def _by_rejection(
+    definition: Definition,
+    given: Mapping[str, np.ndarray],
+    length: int,
+    sequences: int,
+    rng: np.random.Generator,
+    engine: str,
+) -> Dataset:
+    """Meet an `end` that depends on real variables, by drawing again the sequences that miss it."""
+    result = _unfilled(definition, given, length, sequences)
+    pending, fruitless = np.arange(result.rows).reshape(sequences, length), 0
+    while len(pending):
+        if fruitless == _FRUITLESS_ROUNDS:
+            raise Unsupported(
+                f"No sequence of length {length} met `end` in {fruitless} tries, and as it "
+                "depends on real variables it can only be met by trying. Allow more endings."
+            )
+        own = {name: column[pending.ravel()] for name, column in given.items()}
+        trial = _unfilled(definition, own, length, len(pending))
+        Simulation(definition, trial, rng, engine).draw(definition.template.modelled)
+        chances = np.ones(len(pending))
+        for name, weights in end_weights(definition).items():
+            chances *= weights[trial.columns[name][length - 1 :: length]] / weights.max()
+        for name, column in trial.columns.items():
+            result.columns[name][pending.ravel()] = column
+        met = rng.random(len(pending)) < chances
+        pending, fruitless = pending[~met], 0 if met.any() else fruitless + 1
+    return result
+
+
+def _frame(definition: Definition, data: Dataset) -> pd.DataFrame:
+    import pandas as pd
+
+    columns: dict[str, Any] = {"sequence": np.arange(data.rows) // data.bounds[1]}
+    for name, values in data.columns.items():
+        family = definition.families[name]
+        if family.discrete:
+            columns[name] = pd.Series(alphabet(family).array).array.take(values)
+        elif family.columns:
+            columns.update(zip(family.columns, values.T, strict=True))
+        else:
+            columns[name] = list(values) if family.value_shape else values[:, 0]
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,184 @@
+"""Filtering and fixed-lag smoothing, a row at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dagmm import engine as engines
+from dagmm.arguments import check_count
+from dagmm.arrays import Floats
+from dagmm.data import Dataset, read
+from dagmm.definition import Definition
+from dagmm.errors import DataError, ParameterError, Unsupported
+from dagmm.graph import Node, Template
+from dagmm.inference.binding import bind, require_parameters
+from dagmm.inference.lookahead import check_summable
+from dagmm.inference.pattern import Pattern, end_weights
+from dagmm.inference.placement import reach
+from dagmm.inference.window import Window, blank, extend, fold, resuming
+
+
+class Stream:
+    """One sequence that arrives a row at a time. Its memory does not grow with its length.
+
+    Until `close`, the sequence is taken to go on, so `end` and the last positions' factors wait.
+
+    Attributes:
+        lag: how many rows an answer waits for.
+        rows: how many rows have arrived.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        lag: int = 0,
+        hidden: str | Iterable[str] | None = (),
+        engine: str = "auto",
+    ) -> None:
+        template = definition.template
+        require_parameters(definition, Pattern(frozenset()))
+        self.lag, self.rows = check_count("lag", lag, 0), 0
+        self._hidden = [hidden] if isinstance(hidden, str) else list(hidden or ())
+        self._engine = engine
+        self._ending, self._going_on = definition, _without_end(definition)
+        self._padding = _rows_ahead(definition)
+        self._unconditioned = Template(template.written, template.inputs)
+        discrete = [name for name in template.modelled if definition.families[name].discrete]
+        ending = end_weights(definition)
+        self._names = [
+            n for n in discrete if n not in template.childless or n in ending
+        ] or discrete
+        none = np.zeros(1, np.int64)
+        self._window: Window | None = Window(np.zeros(2, np.int64), {}, folded=none, dropped=none)
+
+    def update(self, row: Any) -> dict[str, Floats] | None:
+        """Add a row: a dict of values, a table's row, or the output's bare value.
+
+        Returns (K,) probabilities for each discrete variable with children, `lag` rows back and
+        given all rows so far; None for the first `lag` rows. A refused row changes nothing.
+        """
+        definition, template = self._going_on, self._going_on.template
+        window = padded = extend(definition, self._open(), 1, self._read(row))
+        if self._padding:
+            steps = self._padding + max(0, template.head + 1 - window.rows)
+            padded = extend(definition, window, steps)
+        binding = bind(definition, padded, self._names)
+        chain, interface = resuming(definition, binding)
+        scopes = [(binding.axes[name],) for name in self._names]
+        forward = [] if self.lag or self._padding else scopes
+        (messages, *logs), growth = engines.log_filtered(
+            chain, padded, [interface, *forward], self._engine
+        )
+        if growth.min() == -np.inf:
+            raise engines.impossible(padded, min(int(growth.argmin()), window.rows - 1))
+
+        answer, asked = None, window.rows - 1 - self.lag
+        if forward:
+            answer = {name: np.exp(x[asked]) for name, x in zip(self._names, logs, strict=True)}
+        elif self.rows >= self.lag:
+            found = engines.smoothed(chain, padded, scopes, self._engine)
+            answer = {name: x[asked].copy() for name, x in zip(self._names, found, strict=True)}
+        # Rows stay open while an answer, or a factor of the last positions, may still need them.
+        settled = asked - template.tail
+        if settled > 0 and window.rows >= reach(template):
+            window = fold(template, window, np.array([settled]), messages[settled - 1 : settled])
+        self._window, self.rows = window, self.rows + 1
+        return answer
+
+    def close(self) -> dict[str, Floats]:
+        """End the sequence, and return the probabilities of the last `lag` rows, as (rows, K)."""
+        definition, window = self._ending, self._open()
+        found = [np.empty((0, definition.size(name))) for name in self._names]
+        if self.rows:
+            binding = bind(definition, window, self._names)
+            scopes = [(binding.axes[name],) for name in self._names]
+            found = engines.smoothed(resuming(definition, binding)[0], window, scopes, self._engine)
+        self._window, first = None, max(0, window.rows - self.lag)
+        return {name: x[first:] for name, x in zip(self._names, found, strict=True)}
+
+    def _open(self) -> Window:
+        if self._window is None:
+            raise ParameterError("This stream is closed. Call model.stream() for a new sequence.")
+        return self._window
+
+    def _read(self, row: Any) -> dict[str, np.ndarray]:
+        template, families = self._ending.template, self._ending.families
+        if self.rows >= max([0, *template.condition_on.values()]):
+            template = self._unconditioned
+        try:
+            data = read(template, families, _as_table(row), hidden=self._hidden).dataset
+        except DataError as error:
+            raise DataError(f"In the row for t={self.rows}, read on its own: {error}") from None
+        if data.rows > 1:
+            raise DataError(f"update takes one row, not {data.rows}. Call it on each in turn.")
+        if self.rows:
+            self._check_statics(data)
+        return dict(data.columns)
+
+    def _check_statics(self, data: Dataset) -> None:
+        for name in self._ending.template.statics.intersection(data.columns):
+            first = self._open().columns.get(name, blank(self._ending, name, 1))[:1]
+            if not np.array_equal(first, data.columns[name], equal_nan=True):
+                raise DataError(
+                    f"{name!r} is static, but its value at t={self.rows} is not the first row's. "
+                    "Give it in the first row, and then repeat it or leave it out."
+                )
+
+
+def _as_table(row: Any) -> Any:
+    if hasattr(row, "columns"):
+        return row
+    row = row._asdict() if hasattr(row, "_asdict") else row
+    if hasattr(row, "items"):
+        return {name: [value] for name, value in row.items()}
+    return np.array([row]) if isinstance(row, list | np.ndarray) else [row]
+
+
+def _without_end(definition: Definition) -> Definition:
+    families: dict[str, Any] = dict(definition.families)
+    ending = end_weights(definition)
+    for name in ending:
+        families[name] = copy(families[name])
+        families[name].end = None
+    return replace(definition, families=families) if ending else definition
+
+
+def _rows_ahead(definition: Definition) -> int:
+    """Return how many blank rows put the end out of the present's sight, if any number does."""
+    template = definition.template
+    if not template.looks_ahead:
+        return 0
+    check_summable(definition)
+    # Without a cycle that runs backwards in time, a line of ancestors meets each variable once.
+    length = template.horizon + (template.tail + 1) * len(template.names)
+    ahead = 0
+    for now in range(template.head + 1):
+        frontier = list(template.nodes(now + 1))
+        seen: set[Node] = set(frontier)
+        while frontier:
+            child = frontier.pop()
+            for parent in set(template.parents(child, length)) - seen:
+                _check_ancestor(template, parent, child, length)
+                ahead = max(ahead, (parent.position or 0) - now)
+                seen.add(parent)
+                frontier.append(parent)
+    return max(1, ahead + template.tail)
+
+
+def _check_ancestor(template: Template, parent: Node, child: Node, length: int) -> None:
+    position = parent.position or 0
+    if position >= length - template.tail:
+        reason = "the distance to the end of the sequence"
+    elif template.factor_at(parent, length) is None:
+        reason = f"values of {parent.name!r} that have not arrived"
+    else:
+        return
+    raise Unsupported(
+        f"This model cannot be streamed: through {template.factor_at(child, length)}, its past "
+        f"depends on {reason}. Use filter or smooth on whole sequences."
+    )
