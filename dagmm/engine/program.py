@@ -140,10 +140,15 @@ class Underflow(Exception):
 
 
 class Runner(Protocol):
-    """An engine, ready to run one program a block at a time."""
+    """An engine, ready to run one program a block at a time.
 
-    def block_rows(self) -> int:
-        """Return how many rows a block should have."""
+    Attributes:
+        block_rows: the most rows that a block should have.
+        share_rows: the fewest rows that are worth a thread.
+    """
+
+    block_rows: int
+    share_rows: int
 
     def forward(self, run: Run, block: Block, message: Any) -> Pass:
         """Carry a message, or the initial one for None, across a block. May raise `Underflow`."""
@@ -153,3 +158,9 @@ class Runner(Protocol):
 
     def exact(self) -> Runner:
         """Return a runner that never raises `Underflow`."""
+
+    def ignorance(self) -> Any:
+        """Return a forward message that weighs all states alike."""
+
+    def logs(self, message: Any) -> Floats:
+        """Return any message, or traced state, as log weights that can be compared."""

@@ -24,6 +24,7 @@ from dagmm.engine.program import Pass, Program, Run, Underflow
 LANES = 8
 _BLOCK_ENTRIES = 2**17
 _BLOCK_WORK = 2**28  # multiplications, few enough that an interrupt is noticed soon
+_SHARE_WORK = 2**23
 _ALWAYS = 2**62
 
 
@@ -86,6 +87,8 @@ class JitRunner:
             plan, query, program.marginals, traced, slots, sparse, arithmetic, lanes
         )  # type: ignore[arg-type]
 
+        self._size_blocks()
+
     @cached_property
     def _exact(self) -> JitRunner:
         return (
@@ -95,23 +98,32 @@ class JitRunner:
     def exact(self) -> JitRunner:
         return self._exact
 
-    def sources(self) -> list[Rendered]:
-        """Return the kernels that a run starts with."""
-        renders = [passes.forward, *[self._render_backward] * self.program.query.two_way]
-        return [_rendered(render, self.layout)[1] for render in renders]
+    def ignorance(self) -> Carried:
+        return Carried(self._ones, exact_zeros=True)
 
-    @cached_property
-    def _block_rows(self) -> int:
-        plan, query = self.plan, self.program.query
-        held = [plan.size(bank.tensor.axes) for bank in self.program.banks if bank.table is None]
-        entries = 1 + sum(held) + query.two_way * plan.usual_size(plan.interface)
-        sparse = [step for step in plan.steps if step in self.layout.sparse]
-        cost = plan.cost - sum(plan.size(s.clique) - plan.size(s.result.axes) for s in sparse)
-        wanted = max(_BLOCK_ENTRIES // entries, min(2048, 16 * _BLOCK_ENTRIES // entries))
-        return max(1, min(wanted, _BLOCK_WORK // cost))
+    def logs(self, message: Carried | Floats | Ints) -> Floats:
+        held = message.numbers if isinstance(message, Carried) else message
+        if held.dtype.kind == "i":
+            # Differences between states show as unequal ratios beside the leading zero.
+            return np.append(0.0, held[: len(self.plan.interface)])
+        planes = held.reshape(self.planes, -1)
+        with np.errstate(divide="ignore"):
+            logs = planes[0] if self.arithmetic is LOGS else np.log(planes[0])
+        return logs + planes[1] * np.log(2) if self.arithmetic is WIDE else logs
 
-    def block_rows(self) -> int:
-        return self._block_rows
+    def _size_blocks(self) -> None:
+        plan, query, sparse = self.plan, self.program.query, self.tables.sparse
+        held = sum(plan.size(bank.tensor.axes) for bank in self.program.banks if bank.table is None)
+        entries = 1 + held + query.two_way * plan.usual_size(plan.interface)
+        work = sum(
+            min(
+                plan.usual_size(step.clique), sparse[step].cells.size if step in sparse else _ALWAYS
+            )
+            for step in plan.steps
+        )
+        in_cache = max(_BLOCK_ENTRIES // entries, min(2048, 16 * _BLOCK_ENTRIES // entries))
+        self.block_rows = max(1, min(in_cache, _BLOCK_WORK // work))
+        self.share_rows = _SHARE_WORK // ((work + 32 * held + 128) * (1 + query.two_way)) + 1
 
     def forward(self, run: Run, block: Block, message: Carried | None) -> Pass:
         query = self.program.query
@@ -125,7 +137,7 @@ class JitRunner:
             early = sum(lowest.get(slot, 0) for slot in self._early_slots)
             arguments["exact_zeros"] = int(message is None and early > -SCALED.GENTLE_LOG_RANGE)
         start = self._initial if message is None else message.numbers
-        scores, outgoing = np.empty(block.pieces), np.zeros(len(start))
+        scores, outgoing = np.empty(block.pieces), self._zeros.copy()
         if query.two_way:
             self._add_lattice(arguments, block, start)
         elif query.kind == "filter":
@@ -150,7 +162,7 @@ class JitRunner:
             self._backward(arguments)
             return arguments["state"]
         arguments["start"] = self._ones if message is None else message
-        arguments["message"] = np.zeros(self.planes * self.states)
+        arguments["message"] = self._zeros.copy()
         if kind == "expect":
             self._count(arguments, run, block, totals)
         else:
@@ -177,6 +189,10 @@ class JitRunner:
     @cached_property
     def _ones(self) -> Floats:
         return numbers(np.zeros(self.states), self.arithmetic)
+
+    @cached_property
+    def _zeros(self) -> Floats:
+        return np.repeat(self.arithmetic.zero, self.states)
 
     @cached_property
     def _early_slots(self) -> list[int]:
