@@ -22,13 +22,14 @@ MODELS = {
 
 def read(path):
     """Return one row a residue: its amino acid `o`, and `s`, which is helix, strand or coil."""
-    table = pd.read_csv(path, dtype="category", keep_default_na=False)
+    kinds = dict.fromkeys(["sequence", "residue", "ss3"], "category")
+    table = pd.read_csv(path, dtype=kinds, keep_default_na=False)
     return table.rename(columns={"residue": "o", "ss3": "s"})
 
 
 def accuracy(guesses, table):
     """Return the share that is right, of the residues whose structure was resolved."""
-    return (guesses == table["s"].to_numpy())[table["resolved"] == "1"].mean()
+    return (guesses == table["s"].to_numpy())[table["resolved"] == 1].mean()
 
 
 def main(folder):

@@ -26,7 +26,8 @@ from dagmm.wording import listing, show
 
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
-_GAIN_PER_ROW = 1e-2
+_GAIN_PER_ROW, _GAIN_PER_NUMBER = 1e-4, 2e-3
+_COMPILED_ROWS = 2000
 _TRIAL_ITERATIONS = 2
 
 
@@ -79,17 +80,18 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         prior = self._prior(classes.tolist(), counts)
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
         seed = draw_seed(self.random_state)
+        options = self._options(dataset, seed)
         parts = [take_dataset(dataset, chosen) for chosen in members]
         share = None
         if self.shrinkage is not None and (pooled := pooled_variances(definition, parts)):
             share = self.shrinkage
             if isinstance(share, str):
-                trial = partial(self._fitted, seed=seed, max_iter=_TRIAL_ITERATIONS, restarts=1)
+                trial = partial(_fitted, **options | {"max_iter": _TRIAL_ITERATIONS, "restarts": 1})
                 share = choose_share(
                     definition, dataset, members, pooled, trial, self._scores, seed
                 )
             definition = with_floors(definition, pooled, share)
-        models = parallel_map(partial(self._fitted, definition, seed=seed), parts)
+        models = parallel_map(partial(_fitted, definition, **options), parts)
         self.models_ = dict(zip(classes.tolist(), models, strict=True))
         self.classes_, self.class_prior_, self.shrinkage_ = classes, prior, share
         return self
@@ -138,17 +140,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
             )
         return definition, reading.dataset
 
-    def _fitted(self, definition: Definition, dataset: Dataset, seed: int, **caps: Any) -> Model:
+    def _options(self, dataset: Dataset, seed: int) -> dict[str, Any]:
+        """Return the arguments of each class's fit."""
+        # A class's own data may be too little to compile for, when all of it is not.
+        engine = "jit" if dataset.rows >= _COMPILED_ROWS else "auto"
         given = {k: v for k, v in (self.fit_options or {}).items() if k not in _READING_OPTIONS}
-        usual: dict[str, Any] = {
-            "restarts": 1,
-            "tol": _GAIN_PER_ROW * dataset.rows,
-            "seed": seed,
-            "progress": False,
-        }
-        model = Model.from_definition(definition)
-        model.definition, model.report = learning.fit(definition, dataset, **usual | given | caps)
-        return model
+        return {"restarts": 1, "seed": seed, "progress": False, "engine": engine} | given
 
     def _scores(self, definition: Definition, dataset: Dataset) -> Floats:
         engine = (self.fit_options or {}).get("engine", "auto")
@@ -194,3 +191,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         check_choice("score_by", self.score_by, ("likelihood", "viterbi"))
         if not (isinstance(self.shrinkage, Real) and 0 < float(self.shrinkage) < np.inf):
             check_choice("shrinkage, which is no positive number,", self.shrinkage, ("auto", None))
+
+
+def _fitted(definition: Definition, dataset: Dataset, **options: Any) -> Model:
+    """Fit one class. The last digits of the likelihood do not help to classify."""
+    numbers = sum(column.size for column in dataset.columns.values() if column.ndim == 2)
+    options.setdefault("tol", _GAIN_PER_ROW * dataset.rows + _GAIN_PER_NUMBER * numbers)
+    model = Model.from_definition(definition)
+    model.definition, model.report = learning.fit(definition, dataset, **options)
+    return model

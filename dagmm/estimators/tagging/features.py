@@ -15,7 +15,8 @@ Template = tuple[tuple[str, int], ...]
 
 _FOLDS = 10
 _LEAST_SHARE = 0.1
-_LEAST_COUNT = 2
+_SMALL_CORPUS = 1000
+"""Rows. In a larger one, a feature seen once is dropped."""
 
 
 def _grams(name: str, length: int, first: int, last: int) -> list[Template]:
@@ -86,7 +87,7 @@ class Features:
             held = folds == fold
             entries[:, held] = Lexicon(words[~held], states[~held])(words[held])
         keys = self._keys(corpus, entries)
-        least = _LEAST_COUNT if keys.shape[1] > 1000 else 1
+        least = 2 if corpus.rows > _SMALL_CORPUS else 1
         self.vocabulary, codes = Vocabulary.learn(keys, least)
         return self._matrix(codes)
 

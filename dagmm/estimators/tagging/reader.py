@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
 from typing import Any
+from unicodedata import category
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,6 +23,7 @@ from dagmm.wording import listing, show
 FeatureFunction = Callable[[Any, int], Mapping[str, Any] | Iterable[str]]
 
 WORD = "word"
+_KINDS = {"Lu": "X", "Lt": "X", "Nd": "d", **dict.fromkeys(["Ll", "Lm", "Lo", "Mn", "Mc"], "x")}
 _BINS = 16
 _MOST_CLOSED_VALUES = 256
 _MOST_CLOSED_COLUMNS = 3
@@ -29,9 +31,7 @@ _MOST_CLOSED_COLUMNS = 3
 
 def _shape(word: str) -> str:
     """Return the runs of capitals, other letters and digits, as in "Xx-d" for "Covid-19"."""
-    kinds = (
-        "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word
-    )
+    kinds = (_KINDS.get(category(character), character) for character in word)
     return "".join(kind for kind, _ in groupby(kinds))
 
 
