@@ -100,7 +100,7 @@ class ExactPrediction(Prediction):
     def _components(self) -> tuple[Floats, Floats, Floats]:
         count = sum(len(stretch.steps) for stretch in self._stretches)
         widest = max(stretch.weights.shape[1] for stretch in self._stretches)
-        table = np.zeros((3, count, widest, *self._family.value_shape or (1,)))
+        table = np.zeros((3, count, widest, *(self._family.value_shape or (1,))))
         for steps, conditional, weights, inputs in self._stretches:
             moments = self._family.moments(conditional.params, inputs)
             table[:, steps, : weights.shape[1]] = np.broadcast_arrays(weights[..., None], *moments)

@@ -73,7 +73,9 @@ def residuals(
 
 def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> Floats:
     """Return P(below the value) and P(up to the value), given the earlier rows."""
-    binding, column = bind(definition, data, early=True), data.columns[name]
+    # Even an observed static is an axis, since the first row brings its value.
+    statics = [s for s in definition.template.statics if definition.families[s].discrete]
+    binding, column = bind(definition, data, statics, early=True), data.columns[name]
     governed = rows_by_factor(definition.template, name, data)
     conditionals = [Conditional(definition, factor) for factor in governed]
     scopes = [each.hidden_scope(binding.placed[each.factor]) for each in conditionals]
