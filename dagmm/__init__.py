@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from dagmm.errors import *  # noqa: F403
     from dagmm.estimators import *  # noqa: F403
     from dagmm.families import *  # noqa: F403
+    from dagmm.formats.hmmlearn import from_hmmlearn as from_hmmlearn
+    from dagmm.formats.model_file import load as load
     from dagmm.model import Model as Model
 
 __version__ = "0.1.0"
