@@ -70,7 +70,7 @@ def _output_dependent() -> dagmm.Model:
 
 def _reverse(model: dagmm.Model, edge: str) -> dagmm.Model:
     rewritten = model.reverse(edge)
-    for part in model.formula, rewritten.derivation, dagmm.same_distribution(model, rewritten):
+    for part in rewritten.derivation, dagmm.same_distribution(model, rewritten):
         _show(part)
     return rewritten
 

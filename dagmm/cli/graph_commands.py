@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,8 +24,14 @@ def explain(model: str, observed: list[str], **declarations: Any) -> None:
     from dagmm.cli.models import open_model
 
     opened = open_model(model, **declarations)
+    families = opened.definition.families
+    unsized = [name for name, family in families.items() if family.discrete and not family.labels]
+    if unsized:
+        sized = {name: families[name].with_labels(range(2)) for name in unsized}
+        opened.definition = replace(opened.definition, families={**families, **sized})
+        click.echo(f"Taking 2 labels for {', '.join(unsized)}. Use --var for others.", err=True)
     plan = opened.compile(observed or None)
-    click.echo("\n  ".join(["Factors", *opened.factors]) + f"\n\n{plan}")
+    click.echo("\n  ".join(["factors:", *opened.factors]) + f"\n{plan}")
 
 
 @click.command()

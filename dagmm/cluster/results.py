@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from dagmm.arrays import Floats
+from dagmm.cluster.routes import no_rows
 from dagmm.cluster.shards import Shards
-from dagmm.cluster.tasks import each
+from dagmm.cluster.tasks import each, holding
 from dagmm.data import Result
 
 
@@ -35,7 +38,7 @@ class ClusterResult(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name in self._shards.definition.template.statics:
             return self._by_sequence(itemgetter(name))
-        return _array(self._shards, each(itemgetter(name), self._results))
+        return _array(self._shards, self._results, itemgetter(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -52,8 +55,10 @@ class ClusterResult(Mapping[str, Any]):
     def to_frame(self) -> dd.DataFrame:
         """Return a Dask DataFrame with the input's partitions and index."""
         frames = each(methodcaller("to_frame"), self._results)
-        meta = self._shards.runner.map(_no_rows, frames[:1])[0]
-        parts = self._shards.routes.to_partitions(frames)
+        meta = self._shards.runner.map(no_rows, frames[:1])[0]
+        parts = holding(
+            self._shards.routes.to_partitions(frames), self._shards.routes, self._results
+        )
         return dd.from_delayed(parts, meta, self._shards.divisions, verify_meta=False)
 
     def split(self) -> list[Result]:
@@ -86,22 +91,20 @@ def query(shards: Shards, answer: partial[Any]) -> Any:
     if method != "log_likelihood":
         return (ClusterDecoding if method == "decode" else ClusterResult)(shards, tasks)
     if answer.keywords["per"] == "step":
-        return _array(shards, shards.runner.persist(tasks))
+        return _array(shards, shards.runner.persist(tasks), np.asarray)
     scores = shards.runner.compute(tasks)
     return shards.routes.in_sequence_order(scores) if answer.keywords["per"] else sum(scores)
 
 
-def _array(shards: Shards, parts: Sequence[Delayed]) -> da.Array:
-    meta = shards.runner.map(_no_rows, parts[:1])[0]
-    chunks = [
-        da.from_delayed(part, (size, *meta.shape[1:]), meta.dtype)
-        for part, size in zip(shards.routes.to_partitions(parts), shards.routes.sizes, strict=True)
-    ]
-    return da.concatenate(chunks)
-
-
-def _no_rows(values: Any) -> Any:
-    return values.take([], axis=0)
+def _array(shards: Shards, results: Sequence[Delayed], get: Callable[[Any], Any]) -> da.Array:
+    parts = each(get, results)
+    meta = shards.runner.map(no_rows, parts[:1])[0]
+    chunks = holding(shards.routes.to_partitions(parts), shards.routes, results)
+    # Built from its graph, because `concatenate` would drop the chunks of empty partitions.
+    name = f"dagmm-{uuid4().hex}"
+    layer = {(name, i, *[0] * (meta.ndim - 1)): chunk.key for i, chunk in enumerate(chunks)}
+    graph = HighLevelGraph.from_collections(name, layer, chunks)
+    return da.Array(graph, name, (tuple(shards.routes.sizes), *zip(meta.shape[1:])), meta=meta)
 
 
 def _split(result: Result) -> list[Result]:

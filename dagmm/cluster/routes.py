@@ -52,6 +52,7 @@ class Routes:
         turns = np.cumsum(spread) - spread + np.arange(len(ids)) % spread
         used, homes = np.unique_inverse(holders[np.argsort(numbers, kind="stable")][turns])
 
+        self._layouts = layouts  # held for the tasks that find rows in them
         self.ids = ids.tolist()
         self.bounds = np.append(0, np.cumsum(np.bincount(numbers, counts), dtype=np.int64))
         self.members = np.split(
@@ -73,7 +74,7 @@ class Routes:
     def to_shards(self, partitions: Sequence[Delayed]) -> list[Delayed]:
         """Return each shard's table. A sequence's rows keep their order."""
         return [
-            delayed(_join)([delayed(_take)(partitions[p.partition], p.rows) for p in pieces])
+            delayed(_join)(*(delayed(_take)(partitions[p.partition], p.rows) for p in pieces))
             for pieces in self._to_shard
         ]
 
@@ -81,17 +82,16 @@ class Routes:
         """Return arrays or tables with a row for each of a shard's, as the partitions have them."""
         return [
             delayed(_restore)(
-                [delayed(_cut)(shards[p.shard], p.start, p.stop) for p in pieces],
-                [p.rows for p in pieces],
+                *(delayed(_cut)(shards[p.shard], p.start, p.stop, p.rows) for p in pieces)
             )
             if pieces
-            else delayed(_cut)(shards[0], 0, 0)
+            else delayed(no_rows)(shards[0])
             for pieces in self._to_partition
         ]
 
     def in_sequence_order(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Join arrays that have an entry for each of a shard's sequences."""
-        return _restore(parts, self.members)
+        return _restore(*zip(parts, self.members, strict=True))
 
 
 def _rows(layout: Layout, sequences: Ints) -> Ints:
@@ -103,13 +103,19 @@ def _take(table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     return table if len(rows) == len(table) else table.take(rows)
 
 
-def _cut(values: Any, start: int, stop: int) -> Any:
-    return getattr(values, "iloc", values)[start:stop]
+def no_rows(values: Any) -> Any:
+    return values.take([], axis=0)
 
 
-def _join(parts: Sequence[Any]) -> Any:
+def _cut(values: Any, start: int, stop: int, places: Ints) -> tuple[Any, Ints]:
+    return getattr(values, "iloc", values)[start:stop], places
+
+
+def _join(*parts: Any) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts)
 
 
-def _restore(parts: Sequence[Any], places: Sequence[Ints]) -> Any:
-    return _join(parts).take(np.argsort(np.concatenate(places), kind="stable"), axis=0)
+def _restore(*placed: tuple[Any, Ints]) -> Any:
+    """Join arrays or tables, each given with the places of its rows in the whole."""
+    parts, places = zip(*placed, strict=True)
+    return _join(*parts).take(np.argsort(np.concatenate(places), kind="stable"), axis=0)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from dask.delayed import Delayed
 
 from dagmm.arrays import Ints
 from dagmm.cluster.routes import Routes
-from dagmm.cluster.tasks import Runner, each
+from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import MISSING, DataOptions, Layout, Reading, read
 from dagmm.data.alphabet import choose_labels, tally
 from dagmm.data.columns import as_column
@@ -64,7 +63,7 @@ def distribute(
     wanted = {*key_names(by), *key_names(options.get("order")), *definition.families, "sequence"}
     wanted.update(c for family in definition.families.values() for c in family.columns or ())
     others = [column for column in table.columns if column not in wanted]
-    partitions = runner.persist(table.drop(columns=others).to_delayed())
+    partitions = runner.persist(table[[c for c in table.columns if c in wanted]].to_delayed())
     layouts = runner.persist(_numbered(_lay_out, partitions, definition, by))
     routes = Routes(layouts, runner.map(_census, layouts))
     frames = runner.persist(routes.to_shards(partitions))
@@ -106,23 +105,22 @@ def _open(data: Any) -> dd.DataFrame:
 
 
 def _numbered(function: Any, items: Sequence[Delayed], *args: Any) -> list[Delayed]:
-    return each(function, [delayed(pair) for pair in enumerate(items)], *args)
+    """As `each`, but an error in the data says which item it was in."""
+    shared = whole(args)
+    return [delayed(_in_part)(function, item, number, shared) for number, item in enumerate(items)]
 
 
-@contextmanager
-def _in_part(number: int) -> Iterator[None]:
+def _in_part(function: Any, item: Any, number: int, args: Sequence[Any]) -> Any:
     try:
-        yield
+        return function(item, *args)
     except DataError as error:
         raise DataError(f"In part {number} of the table, counting its own rows: {error}") from None
 
 
-def _lay_out(partition: tuple[int, pd.DataFrame], definition: Definition, by: Any) -> Layout:
-    number, frame = partition
+def _lay_out(frame: pd.DataFrame, definition: Definition, by: Any) -> Layout:
     if not len(frame):
         return Layout(np.zeros(1, np.int64), [])
-    with _in_part(number):
-        layout = lay_out(as_table(frame, definition.template, definition.families), by, None, None)
+    layout = lay_out(as_table(frame, definition.template, definition.families), by, None, None)
     return layout._replace(ids=layout.ids or [0], indexes=())
 
 
@@ -165,19 +163,17 @@ Found = tuple[Reading, dict[str, Sequence[Any]]]
 
 
 def _read(
-    shard: tuple[int, pd.DataFrame],
+    frame: pd.DataFrame,
     definition: Definition,
     others: Sequence[Hashable],
     options: DataOptions,
     learn: bool,
 ) -> Found:
-    number, frame = shard
     # Unused columns were never loaded, but their names still show up a misspelling.
-    names = pd.DataFrame(False, frame.index, others)
-    frame, unseen = pd.concat([frame, names], axis=1), {}  # type: ignore[var-annotated]
-    with _in_part(number):
-        arguments = definition.template, definition.families, frame
-        return read(*arguments, learn=learn, on_unseen=unseen.update, **options), unseen
+    named = frame.reindex(columns=[*frame.columns, *others], fill_value=False)
+    unseen: dict[str, Sequence[Any]] = {}
+    arguments = definition.template, definition.families, named
+    return read(*arguments, learn=learn, on_unseen=unseen.update, **options), unseen
 
 
 def _summary(found: Found) -> tuple[Any, ...]:

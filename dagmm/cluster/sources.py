@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from operator import attrgetter
@@ -57,7 +57,7 @@ class Resident:
             delayed(_columns_at)(dataset, rows[own])
             for dataset, own in zip(self.datasets, places, strict=True)
         ]
-        joined = delayed(_joined)(parts, np.argsort(np.concatenate(places)), excerpt.bounds)
+        joined = delayed(_joined)(np.argsort(np.concatenate(places)), excerpt.bounds, *parts)
         return self.runner.map(function, [joined], *args)[0]
 
     def labelled_rows(self, name: str) -> Ints:
@@ -89,7 +89,7 @@ def _columns_at(dataset: Dataset, rows: Ints) -> dict[str, np.ndarray]:
     return {name: column.take(rows, axis=0) for name, column in dataset.columns.items()}
 
 
-def _joined(parts: Sequence[Mapping[str, np.ndarray]], order: Ints, bounds: Ints) -> Dataset:
+def _joined(order: Ints, bounds: Ints, *parts: Mapping[str, np.ndarray]) -> Dataset:
     joined = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     columns = {name: column for name, column in joined.items() if not missing(column).all()}
     return Dataset(bounds, columns, frozenset(n for n in columns if missing(columns[n]).any()))

@@ -1,4 +1,7 @@
-"""Running functions where the data is."""
+"""Running functions where the data is.
+
+A task does not keep its persisted inputs alive: hold them until it is submitted, or use `holding`.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,23 @@ def whole(value: Any) -> Delayed:
     return dask.delayed(partial(_unwrap, value), pure=False)()
 
 
-def _unwrap(value: Any) -> Any:
+def holding(tasks: Sequence[Delayed], *inputs: Any) -> list[Delayed]:
+    """Return the same tasks, which keep `inputs` on the workers for as long as they last."""
+    hold = _Hold(inputs)
+    return [dask.delayed(_unwrap)(task, hold) for task in tasks]
+
+
+class _Hold:
+    """A reference that survives Dask's rewriting of graphs, and that is never sent anywhere."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hold, (None,)
+
+
+def _unwrap(value: Any, *_: Any) -> Any:
     return value
 
 

@@ -1,0 +1,171 @@
+"""Files as people save them give the clean file's values, or an error that names the line."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import dagmm
+from dagmm.cli.inputs import load_data
+
+CLEAN = "id,sky,wind speed\na,sun,1.5\na,NA,-0.25\nb,café,1234.5\nb,,\n"
+GERMAN = "id;sky;wind speed\na;sun;1,5\na;NA;-0,25\nb;café;1.234,5\nb;;\n"
+WEATHER = dagmm.Model(
+    "P(s[t] | s[t-1]) P(sky[t] | s[t]) P(`wind speed`[t] | s[t])",
+    {"s": 2, "wind speed": dagmm.Gaussian()},
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, model=WEATHER, name="data.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_data(model.definition, str(tmp_path / name), **options).columns
+
+    return load
+
+
+def alone(family=None):
+    return dagmm.Model("P(x[t])", {} if family is None else {"x": family})
+
+
+def values(column):
+    return [None if pd.isna(value) else value for value in column.tolist()]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": GERMAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "Wind speed, sky, and more; 2024\n\n" + CLEAN,
+    "padded title": "Sky;;\n;;\n" + GERMAN,
+    "blank rows": CLEAN.replace("\nb,c", "\n\n  \n,,\nb,c") + ",,\n\n",
+    "names": CLEAN.replace("id,sky,wind speed", "ID, Sky ,Wind_Speed"),
+    "padding": CLEAN.replace(",", " , "),
+    "quoted": CLEAN.replace("1234.5", '"1,234.5"').replace("sun", '"sun"'),
+    "decomposed accent": CLEAN.replace("é", "e\u0301"),
+    "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "NA for a number": CLEAN.replace("b,,", "b,,NA"),
+    "an index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_saved_form_gives_the_clean_values(content, load):
+    columns = load(content, by=["id"])
+    assert values(columns["id"]) == ["a", "a", "b", "b"]
+    assert values(columns["sky"]) == ["sun", "NA", "café", None]
+    assert values(columns["wind speed"]) == [1.5, -0.25, 1234.5, None]
+
+
+def test_compression_encodings_and_parquet(load):
+    frame = pd.DataFrame({"Sky": ["sun", "NA", "café", None], "wind speed": 1.0})
+    assert load(frame.to_parquet())["sky"].to_pylist() == ["sun", "NA", "café", None]
+    assert load(gzip.compress(CLEAN.encode()), name="a.csv.gz")["sky"][2] == "café"
+    assert load(CLEAN.encode("utf-16"), encoding="utf-16")["sky"][2] == "café"
+    with pytest.raises(dagmm.DataError, match="--encoding"):
+        load(CLEAN.encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "expected"),
+    [
+        (["07", "7", "None", "NA"], None, ["07", "7", "None", "NA"]),
+        (["07", "7"], None, ["07", "7"]),
+        (["1", "2", '""'], None, [1, 2, None]),
+        (["1.1", "1.10"], None, ["1.1", "1.10"]),
+        (["'", "#", " ", "a"], None, ["'", "#", " ", "a"]),
+        (["1.0", "1", "07", "NA"], 8, [1, 1, "07", "NA"]),
+        (["7", "07"], ["07", "7"], ["7", "07"]),
+        (["TRUE", "False"], [False, True], [True, False]),
+        ([" a", "a"], ["a", " a"], [" a", "a"]),
+    ],
+)
+def test_labels_keep_their_spelling(cells, labels, expected, load):
+    assert values(load("\n".join(["x", *cells]), alone(labels))["x"]) == expected
+
+
+def test_gaps_are_named_by_the_user(load):
+    assert values(load("x\n1\nNA\n", alone(), missing=("NA",))["x"]) == [1, None]
+    assert values(load("x\n1\n-999\n", alone(dagmm.Gaussian()), missing=("-999",))["x"]) == [
+        1,
+        None,
+    ]
+    with pytest.raises(dagmm.DataError, match="looks like numbers apart from 'NA'"):
+        load("x\nNA\n" + "\n".join(map(str, range(20))), alone())
+
+
+def test_a_comma_is_not_guessed(load):
+    model = alone(dagmm.Gaussian())
+    assert values(load("x\n3,5\n1,234\n", model)["x"]) == [3.5, 1.234]
+    assert values(load("t;x\n1;1,234\n", model)["x"]) == [1.234]
+    assert values(load('t,x\n1,"1,234"\n', model, decimal=".")["x"]) == [1234]
+    with pytest.raises(dagmm.DataError, match=r"line 3: '1,234'.*--decimal"):
+        load('t,x\n1,5\n2,"1,234"\n', model)
+    with pytest.raises(dagmm.DataError, match=r"line 3: '2\.5'"):
+        load("t;x\n1;1,5\n2;2.5\n", model)
+
+
+def test_an_empty_row_of_variables_alone_may_be_a_time_step(load):
+    content = "sky,wind speed\nsun,1\n,\nsun,2\n"
+    with pytest.raises(dagmm.DataError, match=r"line 3.*--empty-rows"):
+        load(content)
+    assert values(load(content, empty_rows="gap")["wind speed"]) == [1, None, 2]
+    assert values(load(content, empty_rows="skip")["wind speed"]) == [1, 2]
+    with pytest.warns(UserWarning, match="line 3: blank lines are skipped"):
+        assert values(load("x\n1\n\n2\n", alone())["x"]) == [1, 2]
+    assert values(load("x\n1\n\n2\n", alone(), empty_rows="gap")["x"]) == [1, None, 2]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["10", "9", "100"],
+        ["2024-01-02", "2023-12-31", "2024-01-02T05:00"],
+        ["13/01/2024", "31/12/2023", "01/02/2024"],
+        ["2024-01-01T10:00+00:00", "2024-01-01T11:00+02:00", "2024-01-01T09:00-03:00"],
+        ["1951Q4", "1951Q2", "1952Q1"],
+    ],
+)
+def test_order_is_by_time_and_not_by_text(times, load):
+    content = "when,x\n" + "".join(f"{time},a\n" for time in times)
+    assert_array_equal(np.argsort(load(content, alone(), order=["when"])["when"]), [1, 0, 2])
+
+
+def test_dates_whose_order_depends_on_the_reading_are_refused(load):
+    with pytest.raises(dagmm.DataError, match="line 2: '01/02/2024'"):
+        load("when,x\n01/02/2024,a\n02/01/2024,a\n", alone(), order=["when"])
+
+
+def test_a_stray_quotation_mark_loses_no_rows(load):
+    content = 'x\ttag\n"\tmark\nyes\tword\n"\tmark\n'
+    with pytest.raises(dagmm.DataError, match=r"line 2.*--no-quotes"):
+        load(content, alone())
+    assert values(load(content, alone(), no_quotes=True)["x"]) == ['"', "yes", '"']
+    assert values(load('x,note\na,"two\nlines"\nb,\n', alone())["x"]) == ["a", "b"]
+    with pytest.raises(dagmm.DataError, match="line 2"):
+        load('x,note\na,"open\nb,lost\n', alone())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "It is empty"),
+        ("a,b\n1,2\n", "no header that names any of 's', 'sky'"),
+        ("id,sky,wind speed\n", "no rows"),
+        ("Title\n\n" + CLEAN + "\nc,sun,1,5\n", "line 9: 'c,sun,1,5' has 4 cells"),
+        ("Title\n\n" + CLEAN + "\n,,\nc,sun,calm\n", "line 10: 'calm' in column 'wind speed'"),
+        (CLEAN + "Total,,1235.75\n", "line 6: 'Total'"),
+        (CLEAN + ",sun,2\n", "line 6: column 'id' is empty"),
+        ("id,Sky,SKY\n1,2,3\n", "columns 2 and 3 could both be 'sky'"),
+        (b"PAR1 cut short PAR1", "cannot be read"),
+    ],
+)
+def test_what_cannot_be_read_is_named(content, message, load):
+    with pytest.raises(dagmm.DataError, match=message):
+        load(content, by=["id"])
