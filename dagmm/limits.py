@@ -5,6 +5,7 @@ from dagmm.errors import TooLarge
 MAX_OFFSET = 400
 MAX_TABLE_ENTRIES = 2**27  # 1 GiB of float64
 MAX_RESULT_ENTRIES = 2**30
+MAX_NETWORK_NODES = 10**7
 
 
 def check_entries(entries: int, what: str, remedy: str, limit: int = MAX_TABLE_ENTRIES) -> None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dagmm.inference.sampling import Draws
     from dagmm.inference.stream import Stream
     from dagmm.learning import Report
+    from dagmm.network import Network
     from dagmm.proofs.derivation import Derivation
 
 
@@ -344,6 +345,12 @@ class Model:
         model.derivation = derivation
         return model
 
+    def unroll(self, n: int) -> Network:
+        """Return the Bayesian network of a sequence of length `n`, with nodes such as `"s[3]"`."""
+        from dagmm.network import Network
+
+        return Network.unrolled(self.definition, n)
+
     # Learning
 
     def fit(
@@ -423,6 +430,12 @@ class Model:
         from dagmm.formats.model_file import save
 
         save(self, path)
+
+    def to_pgmpy(self) -> Any:
+        """Return the pgmpy `DynamicBayesianNetwork` of a discrete model with lags of one step."""
+        from dagmm.formats.pgmpy import to_pgmpy
+
+        return to_pgmpy(self)
 
     def to_hmmlearn(self) -> Any:
         """Return the hmmlearn model with the same scores. Its labels are places in `labels`."""

@@ -1,0 +1,76 @@
+"""Values given for single nodes, checked and coded."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm.data import Dataset, alphabet
+from dagmm.data.columns import is_missing
+from dagmm.data.variables import gaps
+from dagmm.definition import Definition
+from dagmm.errors import DataError
+from dagmm.graph import Node
+from dagmm.inference.window import blank
+from dagmm.network.structure import Structure
+from dagmm.wording import listing, show
+
+Values = dict[Node, Any]
+"""A code for a discrete node, and (D,) numbers for a real one."""
+
+
+def read_values(structure: Structure, given: Any, argument: str) -> Values:
+    """Return the coded values of a dict from node to label or number. None and NaN say nothing."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise DataError(f"{argument} is {show(given)}. Give a dict from node to value.")
+    values: Values = {}
+    for title, value in given.items():
+        node = structure.find(title)
+        if node in values:
+            raise DataError(f"{argument} names {structure.title(node)} twice. Give it one value.")
+        if isinstance(value, np.ndarray) or not is_missing(value):
+            values[node] = _coded(structure, node, value)
+    return values
+
+
+def as_dataset(
+    definition: Definition, length: int, values: Values, complete: Collection[str]
+) -> Dataset:
+    """Return the values as one sequence, with a column for each of `complete` too.
+
+    An input with no value is set to 0, so nothing that matters may depend on it.
+    """
+    template = definition.template
+    names = dict.fromkeys([*complete, *(node.name for node in values)])
+    columns = {name: blank(definition, name, length) for name in names}
+    for name in template.inputs:
+        columns[name][:] = 0
+    for (name, position), value in values.items():
+        columns[name][slice(None) if position is None else position] = value
+    gappy = frozenset(name for name, column in columns.items() if gaps(column).any())
+    return Dataset(np.array([0, length]), columns, gappy)
+
+
+def _coded(structure: Structure, node: Node, value: Any) -> Any:
+    family = structure.families[node.name]
+    if family.discrete:
+        index = alphabet(family).index
+        code = index.get(value) if isinstance(value, Hashable) else None
+        code = index.get(getattr(family, "unknown", None)) if code is None else code
+        if code is not None:
+            return code
+        remedy = f"Choose from its labels: {listing(index)}."
+    else:
+        numbers, size = np.asarray(value).ravel(), prod(family.value_shape or ())
+        if numbers.dtype.kind not in "biuf" or numbers.size != size or np.isinf(numbers).any():
+            remedy = f"Give {size} finite number{'s' * (size > 1)}."
+        elif outside := family.check_values(numbers[None].astype(float)):
+            remedy = outside[1]
+        else:
+            return numbers
+    raise DataError(f"{structure.title(node)} cannot be {show(value)}. {remedy}")

@@ -1,0 +1,191 @@
+"""`Network`: questions about any nodes of a Bayesian network."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dagmm.arguments import check_count
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsupported
+from dagmm.graph import Node
+from dagmm.inference.pattern import end_weights
+from dagmm.limits import MAX_NETWORK_NODES, check_entries
+from dagmm.network import exchange
+from dagmm.network.evidence import Values, read_values
+from dagmm.network.questions import Question
+from dagmm.network.structure import Structure
+from dagmm.wording import show
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Nodes = Hashable | Iterable[Hashable]
+Evidence = Mapping[Any, Any] | None
+
+
+class Network:
+    """A Bayesian network, from `model.unroll(n)` or `Network.from_pgmpy`. It never changes.
+
+    Unrolled nodes are named like `"s[3]"`, and a static one by its variable. A model's `end` is
+    evidence in every question.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
+
+    @classmethod
+    def unrolled(cls, definition: Definition, length: int) -> Self:
+        """Return the network of one sequence. Its nodes are only listed when that is needed."""
+        length = check_count("n", length)
+        nodes = length * len(definition.families)
+        check_entries(nodes, "This network", "Use smooth or decode.", MAX_NETWORK_NODES)
+        return cls(Structure(definition.families, definition, length))
+
+    @classmethod
+    def from_pgmpy(cls, network: Any) -> Self:
+        """Return a pgmpy `DiscreteBayesianNetwork`, its distributions scaled to sum to exactly 1."""
+        return cls(exchange.from_pgmpy(network))
+
+    def to_pgmpy(self) -> Any:
+        """Return a pgmpy `DiscreteBayesianNetwork` with the same node names and labels."""
+        return exchange.to_pgmpy(self._structure, self.graph)
+
+    def __repr__(self) -> str:
+        if definition := self._structure.definition:
+            return f"<Network of {self._structure.length} slices of {definition.template.formula}>"
+        return f"<Network of {len(self._structure.titles)} nodes>"
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        """The nodes and edges, as a frozen networkx graph."""
+        import networkx as nx
+
+        structure, graph = self._structure, nx.DiGraph()
+        titles = {node: structure.title(node) for node in structure.nodes()}
+        graph.add_nodes_from(titles.values())
+        graph.add_edges_from(
+            (titles[parent], titles[node]) for node in titles for parent in structure.parents(node)
+        )
+        return nx.freeze(graph)
+
+    def labels(self, node: Hashable) -> list[Hashable]:
+        """Return a discrete node's labels, in the order of its axis in `query`."""
+        return list(self._structure.families[self._discrete([node])[0].name].labels or ())
+
+    def query(
+        self, nodes: Nodes, evidence: Evidence = None, do: Evidence = None, *, engine: str = "auto"
+    ) -> Floats:
+        """Return the joint probabilities of `nodes`, with an axis for each in the order asked.
+
+        Args:
+            evidence: a value for each observed node.
+            do: a value for each node that is set from outside, which cuts it off from its parents.
+        """
+        asked = self._discrete(nodes)
+        values, intervened = self._values(evidence, do)
+        free = [node for node in asked if node not in values]
+        joint = Question(self._structure, free, values, intervened, engine).joint()
+        if len(free) == len(asked):
+            return joint
+        whole = np.zeros([len(self._structure.families[node.name].labels or ()) for node in asked])
+        whole[tuple(values.get(node, slice(None)) for node in asked)] = joint
+        return whole
+
+    def most_probable(
+        self,
+        nodes: Nodes | None = None,
+        evidence: Evidence = None,
+        do: Evidence = None,
+        *,
+        engine: str = "auto",
+    ) -> dict[Hashable, Hashable]:
+        """Return the jointly most probable labels of `nodes`, with the other unknowns summed out.
+
+        By default `nodes` are all the unobserved discrete ones.
+        """
+        structure = self._structure
+        values, intervened = self._values(evidence, do)
+        unknown = [
+            node
+            for node in structure.nodes()
+            if node not in values and structure.families[node.name].discrete
+        ]
+        asked = unknown if nodes is None else self._discrete(nodes)
+        free = [node for node in asked if node not in values]
+        question = Question(structure, free, values, intervened, engine)
+        counts, codes = Counter(node.name for node in free), None
+        if free and counts == Counter(node.name for node in unknown if node.name in counts):
+            with suppress(Unsupported, TooLarge):
+                codes = question.best()
+        if codes is None:
+            joint = question.joint()
+            codes = [*map(int, np.unravel_index(joint.argmax(), joint.shape))]
+        values |= zip(free, codes, strict=True)
+        return {
+            structure.title(node): (structure.families[node.name].labels or ())[values[node]]
+            for node in asked
+        }
+
+    def independent(self, a: Nodes, b: Nodes, given: Nodes = ()) -> bool:
+        """Whether `given` d-separates the nodes `a` from the nodes `b`."""
+        import networkx as nx
+
+        structure, graph = self._structure, self.graph
+        first, second, known = ({*map(structure.title, self._find(x))} for x in (a, b, given))
+        first, second = first - known, second - known
+        if structure.definition and (ends := end_weights(structure.definition)):
+            graph = nx.DiGraph(graph)
+            for name, weights in ends.items():
+                if np.ptp(weights):
+                    graph.add_edge(structure.title(structure.last(name)), ("end", name))
+                    known.add(("end", name))
+        return first.isdisjoint(second) and nx.is_d_separator(graph, first, second, known)
+
+    def reverse(self, edge: str | tuple[Hashable, Hashable]) -> Self:
+        """Return a network with the same joint and one edge, `"a -> b"` or `(a, b)`, reversed.
+
+        Probabilities are kept. Answers to `do` are not, as the causes have changed.
+        """
+        ends: Any = [end.strip() for end in edge.split("->")] if isinstance(edge, str) else edge
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            raise ParameterError(f"edge is {show(edge)}. Write 's[3] -> o[3]', or give a pair.")
+        return type(self)(self._structure.reverse(*map(self._structure.find, ends)))
+
+    def junction_tree(self) -> nx.Graph:
+        """Return the tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
+        from dagmm.network.cliques import junction_tree
+
+        return junction_tree(self.graph)
+
+    def _find(self, nodes: Any) -> list[Node]:
+        if isinstance(nodes, tuple):
+            with suppress(UnknownName):
+                return [self._structure.find(nodes)]
+        several = isinstance(nodes, Iterable) and not isinstance(nodes, str)
+        return [self._structure.find(node) for node in (nodes if several else [nodes])]
+
+    def _discrete(self, nodes: Any) -> list[Node]:
+        structure, found = self._structure, self._find(nodes)
+        for node, count in Counter(found).items():
+            if count > 1:
+                raise ParameterError(f"{structure.title(node)} is asked for twice. Name it once.")
+            if not structure.families[node.name].discrete:
+                raise Unsupported(
+                    f"{node} is real, so it can only be evidence. Use model.forecast."
+                )
+        return found
+
+    def _values(self, evidence: Evidence, do: Evidence) -> tuple[Values, Values]:
+        values = read_values(self._structure, evidence, "evidence")
+        intervened = read_values(self._structure, do, "do")
+        if both := values.keys() & intervened.keys():
+            title = self._structure.title(both.pop())
+            raise DataError(f"{title} is in both evidence and do. Keep one of them.")
+        return values | intervened, intervened

@@ -1,0 +1,196 @@
+"""A question about some nodes of a network, as a chain for the engine.
+
+The template's chain serves as it is, with the factors of replaced and intervened nodes silenced.
+Tables of single nodes are further slots, and a node needed far from its own row rides along.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dagmm import engine as engines
+from dagmm.arrays import Floats, Ints
+from dagmm.compiler import maximisation_delays
+from dagmm.data import Dataset
+from dagmm.definition import Definition
+from dagmm.engine import Axis, Chain, Lookup, Slot
+from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
+from dagmm.graph import Factor, Node
+from dagmm.inference.binding import bind
+from dagmm.inference.pattern import end_weights
+from dagmm.inference.terms import logarithm
+from dagmm.limits import check_entries
+from dagmm.network.evidence import Values, as_dataset
+from dagmm.network.structure import Structure
+
+_WORTH_COMPILING = 2 * 10**7  # multiplications; each question has a plan of its own
+
+
+class Question:
+    """The chain in which the unobserved nodes `asked` can be read, given `values`.
+
+    The `intervened` nodes have values too, and lose their factors.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        asked: Sequence[Node],
+        values: Values,
+        intervened: Collection[Node],
+        engine: str,
+    ) -> None:
+        self.structure, self.asked, self.values, self.engine = structure, asked, values, engine
+        self.data = Dataset(np.array([0, structure.length]), {})
+        self.sizes: dict[str, int] = {}
+        self.slots: list[Slot] = []
+        self.known: Any = {}
+        self.riders: dict[str, str] = {}
+        definition = structure.definition
+        own = structure.tables if definition else structure.ancestors([*asked, *values], intervened)
+        tables = [self._sliced(node) for node in own if node not in intervened]
+        if definition:
+            wanted = {node.name for nodes in (asked, *(t[0] for t in tables)) for node in nodes}
+            self._add_template(definition, wanted, intervened)
+        self._add_tables(tables)
+
+    def joint(self) -> Floats:
+        """Return the posterior of the asked nodes, with an axis for each."""
+        size = np.prod([float(self._size(node)) for node in self.asked[:64]])
+        check_entries(int(min(size, 2.0**999)), "This joint", "Ask about fewer nodes at a time.")
+        last = self.structure.length - 1
+        scope = tuple(self._axis(node, last, 0) for node in self.asked)
+        chain = self._chain()
+        (logs,), growth = engines.log_filtered(chain, self.data, [scope], self._engine(chain))
+        if growth.min() == -np.inf:
+            raise self._impossible(int(growth.argmin()))
+        return np.exp(logs[last])
+
+    def best(self) -> list[int]:
+        """Return the jointly best codes, where the asked nodes make up whole variables."""
+        chain, data = self._chain(), self.data
+        names = {node.name for node in self.asked}
+        names |= set(data.columns).intersection(chain.sizes) - data.gappy
+        names |= {rider for rider, name in self.riders.items() if name in names}
+        kept = maximisation_delays(chain.scopes, names, (), 0) if self.structure.definition else ()
+        try:
+            states = engines.decoded(chain, data, names, self._engine(chain), kept)[1]
+        except ImpossibleEvidence:
+            growth = engines.log_filtered(chain, data, engine=self._engine(chain)).increments
+            raise self._impossible(int(growth.argmin())) from None
+        return [states[name][position or 0] for name, position in self.asked]
+
+    def _add_template(
+        self, definition: Definition, wanted: set[str], intervened: Collection[Node]
+    ) -> None:
+        structure, template = self.structure, definition.template
+        reals = {ref.name for f in template.written for ref in definition.real_parents(f)}
+        complete = {*reals, *template.inputs, *template.condition_on}
+        silent = {*intervened, *structure.tables}
+        if complete:
+            silent.update(self._unscorable(definition, reals - template.inputs, intervened))
+        self.data = as_dataset(definition, structure.length, self.values, complete)
+        binding = bind(definition, self.data, wanted)
+        self.sizes, self.known = dict(binding.chain.sizes), binding.chain.known
+        self.riders = {axis.name: ref.name for ref, axis in binding.copies.items()}
+
+        rows: dict[Factor | None, list[int]] = {}
+        for node in silent:
+            rows.setdefault(structure.factor(node), []).append(node.position or 0)
+        silenced = {}
+        for factor, placed in binding.placed.items():
+            if factor in rows:
+                term = binding.factors[factor].term
+                own = np.sort(rows[factor]) + placed.delay
+                where = term.where if factor.child.static else partial(_constant, own)
+                silenced[term] = Lookup((), np.zeros(1), where=where)
+        for slot in binding.chain.slots:
+            self.slots.append((*slot, *(silenced[term] for term in slot if term in silenced)))
+
+    def _unscorable(
+        self, definition: Definition, reals: set[str], intervened: Collection[Node]
+    ) -> Iterator[Node]:
+        """Yield the nodes that lack a real parent's value, once sure that none of them matters."""
+        structure = self.structure
+        ends = map(structure.last, end_weights(definition))
+        relevant = structure.ancestors([*self.asked, *self.values, *ends], intervened)
+        for node in relevant:
+            real = node.name in reals or node.name in definition.template.inputs
+            value = self.values.get(node, np.nan)
+            if (real or structure.is_given(node)) and np.isnan(value).any():
+                raise DataError(
+                    f"The answer depends on {node}, which is real or only conditioned on, and so "
+                    "cannot be summed out. Give its value in evidence."
+                )
+        for node in structure.nodes() if reals else ():
+            if node not in relevant and any(p.name in reals for p in structure.parents(node)):
+                yield node
+
+    def _sliced(self, node: Node) -> tuple[list[Any], Floats]:
+        """Return a node's table at the given values, with the nodes that it still spans."""
+        nodes, table = self.structure.filled(node)
+        index = tuple(self.values.get(other, slice(None)) for other in nodes)  # type: ignore[call-overload]
+        return [other for other in nodes if other not in self.values], table[index]
+
+    def _add_tables(self, tables: list[tuple[list[Node], Floats]]) -> None:
+        """Put each table at its last row. Tables with one scope and different rows share a slot."""
+        definition = self.structure.definition
+        near = definition.template.horizon if definition else 0
+        shared: dict[Any, dict[int, Floats]] = {}
+        for nodes, table in tables:
+            row = max([0, *(node.position or 0 for node in nodes)])
+            by_row = shared.setdefault(tuple(self._axis(node, row, near) for node in nodes), {})
+            by_row[row] = by_row.get(row, 0) + logarithm(table)
+        for scope, by_row in shared.items():
+            rows = np.array(sorted(by_row))
+            stacked = np.array([by_row[row] for row in rows])
+            everywhere = len(rows) == self.structure.length == 1
+            sites = () if everywhere else (partial(_rank, rows), partial(_constant, rows))
+            self.slots.append((Lookup(scope, stacked, *sites),))
+
+    def _axis(self, node: Node, row: int, near: int) -> Axis:
+        """Return the axis that holds `node` at `row`: its own if that is `near`, or else a copy."""
+        size = self.sizes[node.name] = self._size(node)
+        if node.position is None or row - node.position <= near:
+            return Axis(node.name, None if node.position is None else node.position - row)
+        rider = Axis(f"`{node}", None)
+        if rider.name not in self.riders:
+            self.riders[rider.name], self.sizes[rider.name] = node.name, size
+            same, rows = logarithm(np.eye(size))[None], np.array([node.position])
+            scope = (rider, Axis(node.name, 0))
+            self.slots.append((Lookup(scope, same, where=partial(_constant, rows)),))
+        return rider
+
+    def _size(self, node: Node) -> int:
+        family = self.structure.families[node.name]
+        if family.labels is None:
+            raise ParameterError(f"{node} has no labels yet. Declare them, or fit the model.")
+        return len(family.labels)
+
+    def _chain(self) -> Chain:
+        return Chain(self.sizes, tuple(self.slots) or ((Lookup((), np.zeros(1)),),), self.known)
+
+    def _engine(self, chain: Chain) -> str:
+        if self.engine != "auto" or self.structure.length == 1:
+            return "einsum" if self.engine == "auto" else self.engine
+        large = self.structure.length * max(engines.plan(chain).cost, 500) > _WORTH_COMPILING
+        return "auto" if large else "einsum"
+
+    def _impossible(self, row: int) -> ImpossibleEvidence:
+        if self.structure.definition:
+            return engines.impossible(self.data, row)
+        return ImpossibleEvidence(
+            "The evidence has probability zero. Check it against the zeros of the network's tables."
+        )
+
+
+def _constant(rows: Ints, data: Dataset) -> Ints:
+    return rows
+
+
+def _rank(own: Ints, data: Dataset, rows: Any) -> Ints:
+    return own.searchsorted(rows)
