@@ -170,7 +170,8 @@ def _write_marginals(frame: Frame, marginals: list[Contraction], mass: str) -> N
         buffer = source.buffer(step.result.name, 1)
         if layout.query.kind == "smooth" or layout.slots[slot] == "rows":
             result = frame.whole(buffer, "row", step.result.axes)
-            frame.emit(result, [share, *frame.operands(step)], "add", frame.mapped("plain({})"))
+            form = "logarithm({})" if layout.query.logs else "plain({})"
+            frame.emit(result, [share, *frame.operands(step)], "add", frame.mapped(form))
         elif sparse := sparse_counts(layout, step):
             future = frame.view(adjoint_of(sparse.result))
             with frame.sparse_tiles(sparse) as (tile, terms, weight), source.block(terms):
