@@ -84,7 +84,8 @@ def random_case(seed, without=()):
         variable = spec.variables[name]
         column = np.concatenate([sequence[name] for sequence in drawn])
         required = variable.input or (not variable.size and name in parents)
-        if not required and data and rng.random() < (0.7 if name in parents else 0.15):
+        spare = not required and any(not spec.variables[other].static for other in data)
+        if spare and rng.random() < (0.7 if name in parents else 0.15):
             column[:] = np.nan
         elif not required and "gaps" not in without and rng.random() < 0.5:
             gaps = rng.random(len(column)) < 0.3

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dagmm
+from dagmm import zoo
+from tests.oracle import Enumeration
+from tests.strategies import random_case
+
+CLOSE = {"rtol": 0, "atol": 1e-9}
+START, MOVES = np.array([0.75, 0.25]), np.array([[0.8, 0.2], [0.4, 0.6]])
+CHAIN = {"P(s[0])": START, "P(s[t] | s[t-1])": MOVES}
+
+
+def split_case(case, steps):
+    """The longest sequence's past, its future inputs, and its enumeration with a blank future."""
+    case = case.sequence(int(np.argmax(case.lengths)))
+    (length,), variables = case.lengths, case.spec.variables
+    past, inputs, blanked = {}, {}, {}
+    for name, column in case.data.items():
+        past[name], blanked[name] = column[:-steps], column.copy()
+        if variables[name].input:
+            inputs[name] = column[-steps:]
+        elif not variables[name].static:
+            blanked[name][-steps:] = np.nan
+    return past, inputs, Enumeration(case.spec, length, blanked)
+
+
+def test_forecasts_match_enumeration():
+    labels = reals = simulated = 0
+    for seed in range(110):
+        case, steps = random_case(seed, without=["soft"]), 1 + seed % 2
+        past, inputs, table = split_case(case, steps)
+        autoregressive = "y[t-" in case.spec.formula
+        if np.isinf(table.log_likelihood()) or (autoregressive and "y" not in past):
+            continue
+        print(seed, case.spec.formula)
+        found = case.model.forecast(
+            past, steps, inputs, hidden=case.hidden, draws=2000, engine="einsum"
+        )
+        for name in case.discrete:
+            assert_allclose(found[name], table.smooth(name)[-steps:], **CLOSE)
+            labels += 1
+        if "y" in found:
+            means, variances = case.spec.conditional(
+                ("y", table.length - steps), table.length, table.values
+            )
+            weights = np.exp(table.log_weights() - table.log_likelihood())
+            mean = np.sum(weights * means)
+            variance = np.sum(weights * (variances + (means - mean) ** 2))
+            level = np.sum(
+                weights * stats.norm.cdf(found["y"].quantile(0.3)[0], means, variances**0.5)
+            )
+            error = 5 / 2000**0.5 if autoregressive else 1e-9
+            assert_allclose(found["y"].mean[0], mean, rtol=0, atol=error * variance**0.5)
+            assert_allclose(found["y"].variance[0], variance, rtol=2 * error)
+            assert_allclose(level, 0.3, rtol=0, atol=error / 2)
+            reals, simulated = reals + 1, simulated + autoregressive
+    assert labels > 150
+    assert reals > 25
+    assert simulated > 5
+
+
+@pytest.mark.parametrize("engine", ["einsum", "jit"])
+def test_long_ragged_pasts(engine):
+    model = zoo.standard(2, dagmm.Poisson())
+    model.params = {**CHAIN, "P(o[t] | s[t])": {"rate": [0.2, 9]}}
+    pasts = [np.random.default_rng(0).poisson(3, length) for length in (300, 1, 40)]
+    found = model.forecast(pasts, 3, engine=engine)
+    assert found.to_frame().loc[2, 3]["o mean"] == found["o"].mean[-1]
+    for past, part in zip(pasts, found.split(), strict=True):
+        last = model.filter(past)["s"][-1]
+        states = np.array([last @ np.linalg.matrix_power(MOVES, step) for step in (1, 2, 3)])
+        assert_allclose(part["s"], states, **CLOSE)
+        assert_allclose(part["o"].mean, states @ [0.2, 9], **CLOSE)
+        cdf = states @ stats.poisson.cdf(np.arange(50), [[0.2], [9]])
+        expected = [(cdf < level).sum(axis=1) for level in (0.1, 0.9)]
+        assert part["o"].quantile([0.1, 0.9]).tolist() == np.array(expected).tolist()
+
+
+def test_an_autoregression_spreads_as_it_should():
+    model = dagmm.Model("P(y[t] | y[t-1])", {"y": dagmm.Gaussian()}, condition_on={"y": 1})
+    model.params["P(y[t] | y[t-1])"] = {"intercept": 1.0, "slope": [0.5], "cov": 3.0}
+    past, decay = {"y": [0.0] * 20 + [10.0]}, 0.5 ** np.arange(1, 6)
+    found = model.forecast(past, 5, engine="einsum")["y"]
+    assert_allclose(found.mean, 2 + 8 * decay, rtol=0, atol=0.05)
+    assert_allclose(found.variance, 4 * (1 - decay**2), rtol=0.04)
+    assert np.array_equal(found.mean, model.forecast(past, 5, engine="einsum")["y"].mean)
+
+
+def test_a_real_output_may_steer_the_state():
+    formula = "P(s[t] | s[t-1], y[t-1]) P(y[t] | s[t], u[t])"
+    model = dagmm.Model(formula, {"s": 2, "y": dagmm.Gaussian(), "u": dagmm.Input(2)}).randomize(3)
+    past = model.sample(20, seed=0, inputs=[0, 1] * 10)[["y", "u"]]
+    found = model.forecast(past, 2, {"u": [1, 0]}, engine="einsum")
+    next_row = {"y": [*past["y"], 0.0], "u": [*past["u"], 1]}
+    params = model.params["P(y[t] | s[t], u[t])"]
+    expected = (
+        model.filter(next_row)["s"][-1]
+        / stats.norm.pdf(0, params["mean"], params["cov"] ** 0.5)[:, 1]
+    )
+    expected /= expected.sum()
+    assert_allclose(found["s"][0], expected, rtol=0, atol=0.012)
+    assert_allclose(found["y"].mean[0], expected @ params["mean"][:, 1], rtol=0, atol=0.06)
+
+
+def test_angles_average_on_the_circle():
+    model = zoo.standard(2, dagmm.VonMises())
+    model.params = {
+        "P(s[0])": START,
+        "P(s[t] | s[t-1])": np.full((2, 2), 0.5),
+        "P(o[t] | s[t])": {"mean": [3.0, -3.0], "concentration": [5, 5]},
+    }
+    found = model.forecast([0.0], 1)["o"]
+    assert_allclose(np.cos(found.mean), -1, **CLOSE)
+    assert found.quantile(0.2) < -2.5 < 2.5 < found.quantile(0.8)
+
+
+def test_refusals():
+    model = zoo.input_output(2, 2).randomize(0)
+    past = {"o": [0, 1], "u": [0.5, 1.0]}
+    with pytest.raises(dagmm.DataError, match="inputs="):
+        model.forecast(past, 2)
+    with pytest.raises(dagmm.DataError, match="3 values"):
+        model.forecast(past, 2, {"u": [0, 1, 2]})
+    with pytest.raises(dagmm.ParameterError, match="steps"):
+        model.forecast(past, 0)
+    with pytest.raises(dagmm.TooLarge):
+        model.forecast(past, 10**12)
