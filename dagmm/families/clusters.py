@@ -40,7 +40,7 @@ def cluster(
     def distances(centres: Floats) -> Floats:
         return np.maximum(np.vecdot(centres, centres)[:, None] - 2 * centres @ points.T + norms, 0)
 
-    centres, sizes = _means(points, known, count)
+    centres, sizes = means(points, known, count)
     nearest = distances(centres[sizes > 0]).min(0, initial=4 * norms.max() + 1)
     for empty in np.flatnonzero(sizes == 0):
         cumulative = np.cumsum(nearest + 1e-12)
@@ -54,12 +54,31 @@ def cluster(
         before, labels = labels, np.where(known >= 0, known, distances(centres).argmin(0))
         if np.array_equal(before, labels):
             break
-        means, sizes = _means(points, labels, count)
-        centres = np.where(sizes[:, None] > 0, means, centres)
+        found, sizes = means(points, labels, count)
+        centres = np.where(sizes[:, None] > 0, found, centres)
     return labels
 
 
-def _means(points: Floats, labels: Ints, count: int) -> tuple[Floats, Floats]:
+def relocate(points: Floats, labels: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Merge two clusters that are close or small, and use the freed label to split a wide one."""
+    centres, sizes = means(points, labels, count)
+    norms = np.vecdot(centres, centres)
+    apart = np.maximum(norms + norms[:, None] - 2 * centres @ centres.T, 0)
+    cost = apart * np.outer(sizes, sizes) / (sizes + sizes[:, None] + 1)
+    cost = cost * rng.lognormal(size=cost.shape) + np.diag(np.full(count, np.inf))
+    kept, freed = np.unravel_index(cost.argmin(), cost.shape)
+    scatter = np.bincount(labels, np.square(points - centres[labels]).sum(1), count)
+    scatter[[kept, freed]] *= 1e-9
+    wide = (scatter * rng.lognormal(sigma=0.5, size=count)).argmax()
+    rows = np.flatnonzero(labels == wide)
+    labels = np.where(labels == freed, kept, labels)
+    if len(rows):
+        labels[rows[cluster(points[rows], 2, rng) == 1]] = freed
+    return labels
+
+
+def means(points: Floats, labels: Ints, count: int) -> tuple[Floats, Floats]:
+    """Return each cluster's centre and size."""
     members = (labels == np.arange(count)[:, None]).astype(float)
     sizes = members.sum(1)
     return members @ points / np.maximum(sizes, 1)[:, None], sizes

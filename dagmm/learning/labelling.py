@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
-from itertools import combinations
+from math import prod
 
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
-from dagmm.families.clusters import cluster, standardize
+from dagmm.families.clusters import cluster, means, relocate
 from dagmm.graph import Factor, Ref
+from dagmm.learning.arrangement import MOST_CELLS, arrange
+from dagmm.learning.points import Points, embed, pooled
 from dagmm.learning.rows import Positions
-
-_SYMBOL_COLUMNS = 32
-_MOST_ARRANGED = 20
 
 
 class Style(Enum):
@@ -25,6 +24,7 @@ class Style(Enum):
     VALUES = "clusters of the outputs"
     SPELLS = "stretches of time with their own level, spread or dynamics"
     CHANCE = "the rows nearest to outputs drawn at random"
+    MOVED = "those of the best fit so far, with two merged and one split"
 
 
 def outputs(definition: Definition, name: str, observed: Iterable[str]) -> list[Factor]:
@@ -35,136 +35,121 @@ def outputs(definition: Definition, name: str, observed: Iterable[str]) -> list[
 
 
 class Labeller:
-    """Clusters the rows of a dataset by what each hidden variable's children show."""
+    """Clusters the rows of a dataset by what each hidden variable's children show.
 
-    def __init__(self, positions: Positions, names: list[str]) -> None:
-        self.positions, self.definition = positions, positions.definition
-        self.dataset, self.names = positions.dataset, names
-        self.children = {n: outputs(self.definition, n, self.dataset.columns) for n in names}
-        self.points = {f: self._embed(f) for factors in self.children.values() for f in factors}
+    Attributes:
+        children: for each variable that has any, the factors of its observed children.
+    """
 
-    def labels(self, style: Style, first: bool, rng: np.random.Generator) -> dict[str, Ints]:
+    def __init__(self, positions: Positions, names: list[str], rng: np.random.Generator) -> None:
+        self.positions, self.rng = positions, rng
+        self.definition, self.dataset = positions.definition, positions.dataset
+        found = {name: outputs(self.definition, name, self.dataset.columns) for name in names}
+        self.children = {name: factors for name, factors in found.items() if factors}
+        self.points = {f: embed(positions, f) for factors in found.values() for f in factors}
+        self.first = True
+
+    def labels(self, style: Style, best: Mapping[str, Ints]) -> dict[str, Ints]:
         """Return the observed labels, with a guess for each variable that its children allow."""
         labels = {name: column for name, column in self.dataset.columns.items() if column.ndim == 1}
-        left = {factor: points for factor, (points, _) in self.points.items()}
-        for name in self.names if first else rng.permutation(self.names).tolist():
-            factors = self.children[name]
+        left = dict(self.points)
+        groups = self._groups(jointly=style in (Style.VALUES, Style.MOVED))
+        moved = groups[self.rng.integers(len(groups))] if groups else None
+        for group in groups:
+            factors, sizes = self.children[group[0]], [self.definition.size(n) for n in group]
             symbolic = all(self.definition.families[factor.name].discrete for factor in factors)
-            static = name in self.definition.template.statics
-            if not factors or (symbolic and style is Style.CHANCE and name not in labels):
-                continue
-            points = np.hstack([self._at_parent(left[f], f, name) for f in factors])
-            if static or symbolic or style is Style.SPELLS:
-                details = [self._at_parent(self.points[f][1], f, name) for f in factors]
-                width = 3 if style is Style.VALUES else int(2 ** rng.uniform(2, 5))
-                points = self._pooled(points, np.hstack(details), None if static else width)
-            labels[name] = guess = self._guess(name, points, style, first, rng)
-            for factor in factors:  # a second parent is left to explain the rest
-                left[factor] = _unexplained(left[factor], guess) if not static else left[factor]
+            if symbolic and style is Style.CHANCE and self._known(group[0]) is None:
+                continue  # random tables serve better than random clusters
+            points = self._points(group[0], [left[factor] for factor in factors], style, symbolic)
+            if group[0] in best:
+                cells = np.ravel_multi_index([best[name] for name in group], sizes)
+                cells = self._moved(group, points, cells) if group is moved else cells
+            else:
+                cells = self._guess(group, points, style)
+            labels |= zip(group, np.unravel_index(cells, sizes), strict=True)
+            if len(points) == len(cells) and len(groups) > 1:  # the next parent explains the rest
+                for factor in factors:
+                    values, details = left[factor]
+                    left[factor] = Points(
+                        values - means(values, cells, prod(sizes))[0][cells], details
+                    )
+        self.first = False
         return labels
 
-    def _guess(
-        self, name: str, points: Floats, style: Style, first: bool, rng: np.random.Generator
-    ) -> Ints:
-        size, bounds = self.definition.size(name), self.dataset.bounds
-        known = self.dataset.columns.get(name)
-        if name in self.dataset.soft and known is None:
-            weights = self.dataset.soft[name]
-            clear = weights.max(1) > 0.6 * weights.sum(1)
-            known = np.where(clear, weights.argmax(1), MISSING)
-            known = known if len(known) == self.dataset.rows else known.repeat(np.diff(bounds))
-        if name in self.definition.template.statics:
-            known = None if known is None else known[bounds[:-1]]
-            return cluster(points, size, rng, known, style is Style.CHANCE).repeat(np.diff(bounds))
-        moves = self._moves(name)
-        progress = (self.positions.time + 0.5) / self.positions.length
-        one_way = moves is not None and not np.tril(moves, -1).any()
-        if one_way and known is None and (first or style is Style.CHANCE):
-            shares = np.ones(size) if first else rng.gamma(3, size=size)
-            return np.searchsorted(shares.cumsum()[:-1] / shares.sum(), progress)
-        guess = cluster(points, size, rng, known, style is Style.CHANCE)
-        if known is not None or moves is None:
-            return guess
-        if one_way:
-            typical = np.bincount(guess, progress, size) / np.bincount(guess, None, size).clip(1)
-            return typical.argsort().argsort()[guess]
-        return _arranged(guess, moves)
+    def _groups(self, jointly: bool) -> list[tuple[str, ...]]:
+        """Return the variables in random order. Those that share all their children go together."""
+        groups: dict[object, tuple[str, ...]] = {}
+        names = list(self.children)
+        for name in names if self.first else [names[i] for i in self.rng.permutation(len(names))]:
+            key: object = tuple(self.children[name])
+            cells = prod(map(self.definition.size, (*groups.get(key, ()), name)))
+            alone = name in self.definition.template.statics or self._known(name) is not None
+            key = name if alone or not jointly or cells > MOST_CELLS else key
+            groups[key] = (*groups.get(key, ()), name)
+        return list(groups.values())
 
-    def _moves(self, name: str) -> np.ndarray | None:
-        """Return which label may follow which, if the model rules any move out."""
+    def _points(self, name: str, parts: list[Points], style: Style, symbolic: bool) -> Floats:
+        """Return what to cluster: a point for each row, or each sequence if `name` is static."""
+        shifted = []
+        for factor, part in zip(self.children[name], parts, strict=True):
+            offsets = [ref.at or 0 for ref in factor.parents if ref.name == name and ref.relative]
+            shifted.append([np.roll(a, min(offsets, key=abs, default=0), axis=0) for a in part])
+        points = Points(*map(np.hstack, zip(*shifted, strict=True)))
+        if name in self.definition.template.statics:
+            return pooled(self.positions, points, None)
+        if style is Style.SPELLS or (style is Style.MOVED and self.rng.random() < 0.25):
+            return pooled(self.positions, points, int(2 ** self.rng.uniform(2, 5)))
+        return pooled(self.positions, points, 3) if symbolic else points.values
+
+    def _guess(self, group: tuple[str, ...], points: Floats, style: Style) -> Ints:
+        size, known = prod(map(self.definition.size, group)), self._known(group[0])
+        rough = style is Style.CHANCE
+        if group[0] in self.definition.template.statics:
+            bounds = self.dataset.bounds
+            known = None if known is None else known[bounds[:-1]]
+            return cluster(points, size, self.rng, known, rough).repeat(np.diff(bounds))
+        if known is not None:
+            return cluster(points, size, self.rng, known, rough)
+        if self._one_way(group) and (self.first or rough):
+            shares = np.ones(size) if self.first else self.rng.gamma(3, size=size)
+            return np.searchsorted(shares.cumsum()[:-1] / shares.sum(), self.positions.progress)
+        return self._named(group, cluster(points, size, self.rng, None, rough))
+
+    def _moved(self, group: tuple[str, ...], points: Floats, cells: Ints) -> Ints:
+        if self._known(group[0]) is not None:
+            return self._guess(group, points, Style.CHANCE)
+        size = prod(map(self.definition.size, group))
+        if len(group) > 1:  # the clusters may be right, and only their names wrong
+            renamed = self._named(group, cells)
+            if not np.array_equal(renamed, cells) and self.rng.random() < 0.5:
+                return renamed
+        return self._named(group, relocate(points, cells, size, self.rng))
+
+    def _named(self, group: tuple[str, ...], clusters: Ints) -> Ints:
+        """Give each cluster the labels whose allowed moves suit it."""
+        if not self._one_way(group):
+            return arrange(clusters, [self._moves(name) for name in group], self.rng)
+        times, _ = means(self.positions.progress[:, None], clusters, self.definition.size(group[0]))
+        return times[:, 0].argsort().argsort()[clusters]
+
+    def _known(self, name: str) -> Ints | None:
+        """Return the labels that the data gives, or that its soft evidence clearly favours."""
+        if name in self.dataset.columns or name not in self.dataset.soft:
+            return self.dataset.columns.get(name)
+        weights = self.dataset.soft[name]
+        known = np.where(weights.max(1) > 0.6 * weights.sum(1), weights.argmax(1), MISSING)
+        return (
+            known if len(known) == self.dataset.rows else known.repeat(np.diff(self.dataset.bounds))
+        )
+
+    def _one_way(self, group: tuple[str, ...]) -> bool:
+        return len(group) == 1 and not np.tril(self._moves(group[0]), -1).any()
+
+    def _moves(self, name: str) -> np.ndarray:
+        """Return which label may follow which."""
         main, previous = self.definition.template.main_factor(name), Ref(name, -1, True)
         parents = self.definition.discrete_parents(main)
-        if previous not in parents:
-            return None
         others = tuple(axis for axis, ref in enumerate(parents) if ref != previous)
-        moves = self.definition.support(main).any(others)
-        return None if moves.all() else moves
-
-    def _embed(self, factor: Factor) -> tuple[Floats, Floats]:
-        """Return each row's output as a point, and details that only a stretch of rows shows."""
-        family, rows = self.definition.families[factor.name], np.arange(self.dataset.rows)
-        if family.discrete:
-            size = self.definition.size(factor.name)
-            rng = np.random.default_rng(0)
-            wide = size > _SYMBOL_COLUMNS
-            corners = (
-                rng.choice([-0.25, 0.25], (size, _SYMBOL_COLUMNS)) if wide else np.eye(size) * 2
-            )
-            codes = self.dataset.columns[factor.name]
-            points = corners[codes]
-            points[codes == MISSING] = points[codes != MISSING].mean(0)
-            return points - points.mean(0), points[:, :0]
-        seen, values, inputs = self.positions.sample(factor, rows)
-        found = standardize(family.embed(values, inputs))
-        found -= np.round(found.mean(0), 3)
-        products = [found * column[:, None] for column in standardize(inputs).T[:4]]
-        details = standardize(np.hstack([abs(found), *products]))
-        whole = np.zeros((len(rows), found.shape[1] + details.shape[1]))
-        whole[seen] = np.hstack([found, details - details.mean(0)])
-        return whole[:, : found.shape[1]], whole[:, found.shape[1] :]
-
-    def _at_parent(self, points: Floats, factor: Factor, name: str) -> Floats:
-        """Move a child's points to the rows of its nearest parent called `name`."""
-        offsets = [ref.at or 0 for ref in factor.parents if ref.name == name and ref.relative]
-        offset = min(offsets, key=abs, default=0)
-        return np.roll(points, offset, axis=0) if offset else points
-
-    def _pooled(self, points: Floats, details: Floats, width: int | None) -> Floats:
-        """Average over a window about each row; or with no width, over each sequence."""
-        if width is None:  # sequences may differ only in how they move
-            before = np.roll(points, 1, axis=0)
-            few = points.shape[1] <= 8
-            pairs = (points[:, :, None] * before[:, None]) if few else points * before
-            details = np.hstack([details, pairs.reshape(len(points), -1)])
-            starts, stops = self.dataset.bounds[:-1], self.dataset.bounds[1:]
-        else:
-            rows, first = np.arange(len(points)), self.positions.first
-            starts = np.maximum(rows - width // 2, first)
-            stops = np.minimum(rows + width // 2 + 1, first + self.positions.length)
-        sums = np.zeros((len(points) + 1, points.shape[1] + details.shape[1]))
-        np.cumsum(np.hstack([points, details]), axis=0, out=sums[1:])
-        return (sums[stops] - sums[starts]) / (stops - starts)[:, None]
-
-
-def _unexplained(points: Floats, labels: Ints) -> Floats:
-    sizes = np.bincount(labels).clip(1)
-    means = np.column_stack([np.bincount(labels, column) / sizes for column in points.T])
-    return points - means[labels]
-
-
-def _arranged(labels: Ints, moves: np.ndarray) -> Ints:
-    """Rename clusters, two at a time, so that few of their moves are ones the model rules out."""
-    size = len(moves)
-    if size > _MOST_ARRANGED:
-        return labels
-    counts = np.bincount(labels[:-1] * size + labels[1:], minlength=size**2).reshape(size, size)
-    order = np.arange(size)
-    swaps = np.tile(order, (size * (size - 1) // 2 + 1, 1))
-    for row, (a, b) in enumerate(combinations(range(size), 2), start=1):
-        swaps[row, [a, b]] = b, a
-    while True:
-        orders = order[swaps]
-        best = (moves[orders[:, :, None], orders[:, None]] * counts).sum((1, 2)).argmax()
-        if not best:
-            return order[labels]
-        order = orders[best]
+        return np.broadcast_to(
+            self.definition.support(main).any(others), [self.definition.size(name)] * 2
+        )

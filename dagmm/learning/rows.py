@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -30,6 +31,11 @@ class Positions:
         lengths = np.diff(dataset.bounds)
         self.first, self.length = dataset.bounds[:-1].repeat(lengths), lengths.repeat(lengths)
         self.time = np.arange(dataset.rows) - self.first
+
+    @cached_property
+    def progress(self) -> Floats:
+        """How far through its sequence each row is, from 0 to 1."""
+        return (self.time + 0.5) / self.length
 
     def of(self, ref: Ref, rows: Ints) -> Ints:
         """Return the rows that `ref` means from these rows, moved inside their sequences."""

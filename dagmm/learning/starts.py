@@ -56,19 +56,18 @@ def estimate(
     factors: Collection[Factor],
     positions: Positions,
     labels: Mapping[str, Ints],
-    settled: Collection[str],
+    unknown: Collection[str],
     rng: np.random.Generator,
 ) -> Definition:
     """Give `factors` the parameters that these labels suggest, blurred so that they can change.
 
-    A variable with no labels gets random parameters to tell its states apart, unless it is
-    `settled`: told apart already by parameters that stay.
+    An `unknown` variable with no labels gets random parameters, to tell its states apart.
     """
     fresh = {}
     for block in blocks:
         for factor in (factor for factor in block.leading if factor in factors):
             if block.family.discrete:
-                fresh[factor] = _discrete(definition, factor, positions, labels, settled, rng)
+                fresh[factor] = _discrete(definition, factor, positions, labels, unknown, rng)
             elif factor.name in positions.dataset.columns:
                 fresh[factor] = _real(definition, block, factor, positions, labels, rng)
             else:
@@ -127,7 +126,7 @@ def _discrete(
     factor: Factor,
     positions: Positions,
     labels: Mapping[str, Ints],
-    settled: Collection[str],
+    unknown: Collection[str],
     rng: np.random.Generator,
 ) -> Params:
     refs, possible = (
@@ -138,7 +137,7 @@ def _discrete(
     overall = counts.reshape(-1, counts.shape[-1]).sum(0) + 1
     blur = _SMOOTHING * counts.sum(-1, keepdims=True) + counts.shape[-1] ** 0.5
     weights = counts + blur * overall / overall.sum()
-    if any(ref.name not in labels and ref.name not in settled for ref in refs):
+    if any(ref.name not in labels and ref.name in unknown for ref in refs):
         weights = weights * rng.gamma(1.0 if factor.name in labels else 3.0, size=weights.shape)
     return _from_weights(definition, factor, weights + 1e-12)
 

@@ -132,7 +132,7 @@ def test_the_gradient_is_that_of_the_likelihood(name):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_em_never_falls_on_random_templates(seed):
-    case = random_case(seed)
+    case = random_case(seed, without=["end"])  # its draws ignore `end`
     options = {"max_iter": 5, "tol": 0, "prior": [0, None, 1.5][seed % 3], **case.options}
     model = case.model.copy().fit(case.data, **options)
     assert len(model.report.history) == 5

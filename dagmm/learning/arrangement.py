@@ -1,0 +1,46 @@
+"""Naming clusters after the labels of one or more chains."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from math import prod
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+
+MOST_CELLS = 36
+_FORBIDDEN = 10.0  # the cost of a move that the model rules out, in log-likelihood
+
+
+def arrange(clusters: Ints, moves: list[np.ndarray], rng: np.random.Generator) -> Ints:
+    """Give each cluster one combination of the chains' labels, as an index into their product.
+
+    Names are swapped while that makes the chains' own moves likelier. `moves` holds each chain's
+    mask of which label may follow which.
+    """
+    sizes = [len(allowed) for allowed in moves]
+    cells = prod(sizes)
+    if cells > MOST_CELLS or (len(moves) == 1 and moves[0].all()):
+        return clusters
+    counts = np.bincount(clusters[:-1] * cells + clusters[1:], minlength=cells**2)
+    counts = counts.reshape(cells, cells).astype(float)
+    swaps = np.tile(np.arange(cells), (cells * (cells - 1) // 2 + 1, 1))
+    for swap, (a, b) in zip(swaps[1:], combinations(range(cells), 2), strict=True):
+        swap[[a, b]] = b, a
+
+    def scores(namings: Ints) -> Floats:
+        total = np.zeros(len(namings))
+        for labels, allowed in zip(np.unravel_index(namings, sizes), moves, strict=True):
+            member = np.eye(len(allowed))[labels]
+            own = member.mT @ counts @ member
+            logs = np.log((own + 0.5) / (own + 0.5).sum(2, keepdims=True))
+            total += (own * np.where(allowed, logs, -_FORBIDDEN)).sum((1, 2))
+        return total.round(6)
+
+    ends = []
+    for naming in np.arange(cells), rng.permutation(cells), rng.permutation(cells):
+        while best := scores(naming[swaps]).argmax():
+            naming = naming[swaps[best]]
+        ends.append(naming)
+    return ends[scores(np.array(ends)).argmax()][clusters]

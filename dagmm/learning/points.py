@@ -1,0 +1,60 @@
+"""Outputs as points without units, for clustering."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.data.dataset import MISSING
+from dagmm.families.clusters import standardize
+from dagmm.graph import Factor
+from dagmm.learning.rows import Positions
+
+_SYMBOL_COLUMNS = 32
+
+
+class Points(NamedTuple):
+    """Each row's output; and its spread and slopes, which show only in an average over rows."""
+
+    values: Floats
+    details: Floats
+
+
+def embed(positions: Positions, factor: Factor) -> Points:
+    """Return the points of a factor's observed child. A gap lies at their centre."""
+    definition, dataset = positions.definition, positions.dataset
+    family = definition.families[factor.name]
+    if family.discrete:
+        size, codes = definition.size(factor.name), dataset.columns[factor.name]
+        if size > _SYMBOL_COLUMNS:  # random corners are nearly as far apart as axes
+            corners = np.random.default_rng(0).choice([-0.25, 0.25], (size, _SYMBOL_COLUMNS))
+        else:
+            corners = 2 * np.eye(size)
+        seen = np.flatnonzero(codes != MISSING)
+        values, details = corners[codes[seen]], np.empty((len(seen), 0))
+    else:
+        seen, values, inputs = positions.sample(factor, np.arange(dataset.rows))
+        values = standardize(family.embed(values, inputs))
+        products = [values * column[:, None] for column in standardize(inputs).T[:4]]
+        details = standardize(np.hstack([abs(values), *products]))
+    points = Points(*(np.zeros((dataset.rows, part.shape[1])) for part in (values, details)))
+    points.values[seen], points.details[seen] = values - values.mean(0), details - details.mean(0)
+    return points
+
+
+def pooled(positions: Positions, points: Points, width: int | None) -> Floats:
+    """Average over a window about each row; or with no width, over each sequence."""
+    parts, values = list(points), points.values
+    if width is None:  # sequences may differ only in how they move
+        before = np.roll(values, 1, axis=0)
+        pairs = values[:, :, None] * before[:, None] if values.shape[1] <= 8 else values * before
+        parts.append(pairs.reshape(len(values), -1))
+        starts, stops = positions.dataset.bounds[:-1], positions.dataset.bounds[1:]
+    else:
+        rows, first = np.arange(len(values)), positions.first
+        starts = np.maximum(rows - width // 2, first)
+        stops = np.minimum(rows + width // 2 + 1, first + positions.length)
+    sums = np.pad(np.hstack(parts).cumsum(0), ((1, 0), (0, 0)))
+    return (sums[stops] - sums[starts]) / (stops - starts)[:, None]
