@@ -45,7 +45,7 @@ def check_acyclic(template: Template) -> None:
 
 
 def _repeats_into_a_cycle(edges: _Edges) -> bool:
-    """Whether a strongly connected component has a cycle of offset zero, or cycles of both signs."""
+    """Whether a strongly connected part has a cycle of offset zero, or cycles of both signs."""
     if all(offset <= 0 for _, _, offset in edges):
         within: TopologicalSorter[str] = TopologicalSorter()
         for parent, child, offset in edges:

@@ -51,7 +51,7 @@ def parse_formula(text: str) -> tuple[Factor, ...]:
 
 
 def parse_factor(text: str, aligned: bool = True) -> Factor:
-    """Return one factor, its parents in the order written, and at its own shift unless `aligned`."""
+    """Return one factor, its parents in the order written, at its own shift unless `aligned`."""
     return _factor(_parse(text, "factor"), aligned)
 
 
@@ -111,7 +111,7 @@ def _ref(tree: Tree[Any]) -> Ref:
     name, *index = tree.children
     if not index:
         return Ref(str(name).strip("`"))
-    at = int("".join(index[0].children) or 0)
+    at = int("".join(map(str, index[0].children)) or 0)
     return Ref(str(name).strip("`"), at, index[0].data == "relative")
 
 

@@ -85,7 +85,7 @@ class Template:
 
     @cached_property
     def _spellings(self) -> dict[Factor, Factor]:
-        """One order of parents for each factor: as written, else as first met in this fixed order."""
+        """One order of parents for each factor: as written, else as first met in this loop."""
         written = {factor: factor for factor in self.written}
         spellings: dict[Factor, Factor] = {}
         for name, length in self._telling_lengths():

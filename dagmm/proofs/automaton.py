@@ -6,7 +6,6 @@ factors need, and for each model a message over the hidden nodes that they need.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -140,7 +139,7 @@ def _readings(
     yield from ((-1, node) for node in early)
     for t in range(length):
         nodes = [Node(n, t) for n in alphabets if n not in statics and Node(n, t) not in early]
-        yield from ((t, node) for node in nodes or [None])
+        yield from [(t, node) for node in nodes] or [(t, None)]
 
 
 def _riders(models: Sequence[Definition], length: int) -> list[Node]:
@@ -156,14 +155,12 @@ def _schedule(
     readings: list[tuple[int, Node | None]],
     turns: Mapping[Node, int],
 ) -> list[list[Table]]:
-    """Give each table to the first reading by which its child's position and its nodes are reached."""
-    opens: dict[int, int] = defaultdict(int)
-    for turn, (t, _) in reversed(list(enumerate(readings))):
-        opens[t] = turn
+    """Give each table to the first reading that has reached its nodes and its child's position."""
+    opens = {t: turn for turn, (t, _) in reversed(list(enumerate(readings)))}
     riders = _riders([model], length)
     schedule: list[list[Table]] = [[] for _ in readings]
     for table in unrolled_tables(model, length):
-        nodes = [axis for axis in table.axes if isinstance(axis, Node)]
+        nodes = list(table.axes)
         reached = [turns.get(n, 0 if n in riders else opens[n.position or 0]) for n in nodes]
         turn = max(opens[nodes[-1].position or 0], *reached)
         schedule[turn].append(Table(table.axes, _relabelled(model, alphabets, nodes, table.values)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dagmm.arrays import Floats
 from dagmm.limits import check_entries
 
 
@@ -18,10 +18,10 @@ class Table(NamedTuple):
     Axes that share a name are one variable, so only their diagonal counts.
     """
 
-    axes: tuple[Hashable, ...]
-    values: Floats
+    axes: tuple[Any, ...]
+    values: NDArray[Any]
 
-    def over(self, axes: Sequence[Hashable]) -> Floats:
+    def over(self, axes: Sequence[Hashable]) -> NDArray[Any]:
         """Return a view along `axes`, which include its own. The others have length 1."""
         own = list(dict.fromkeys(self.axes))
         places = [axes.index(axis) for axis in own]

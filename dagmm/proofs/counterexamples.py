@@ -61,7 +61,7 @@ class Problem(NamedTuple):
 
 
 def refute(problems: Sequence[Problem]) -> Counterexample | None:
-    """Return a counterexample, one that rests on a tie only if no other turns up. Always the same."""
+    """Return a counterexample; one that rests on a tie only if no other turns up."""
     rng, tie = np.random.default_rng(0), None
     for sizes in _SIZES:
         for problem in problems:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from math import floor
 from typing import Any
@@ -45,9 +46,9 @@ def same_decision(
     assumptions = [Assumption.read(text) for text in texts]
     weights = _cancel(criteria, [assumption.zero for assumption in assumptions], FUNCTIONS)
     exceptions = None if weights is None else _exceptions(weights)
-    if weights is not None and exceptions is not None:
-        if all(_holds_at(criteria, assumptions, length) for length in exceptions):
-            return _proof(criteria, assumptions, weights, exceptions)
+    holds_at = partial(_holds_at, criteria, assumptions)
+    if weights is not None and exceptions is not None and all(map(holds_at, exceptions)):
+        return _proof(criteria, assumptions, weights, exceptions)
     problems = (_problem(criteria, assumptions, n) for n in range(1, _LONGEST_WRITTEN_OUT + 1))
     unproved = (p for p in problems if p and not _cancels(p.criteria, p.zeros))
     if (witness := refute(list(islice(unproved, _LENGTHS_TO_SEARCH)))) is None:

@@ -10,7 +10,6 @@ from dagmm.graph import Factor, Node, Ref, Template
 from dagmm.proofs.edges import ChainEdge, Edge
 from dagmm.proofs.rolling import LongSequence
 
-
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{} "}
     | {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", "<": r"\lt ", ">": r"\gt "}

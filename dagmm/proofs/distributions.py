@@ -24,7 +24,7 @@ def same_distribution(a: Any, b: Any, over: str | Iterable[str] | None = None) -
     """Decide whether two discrete models give every sequence the same probability.
 
     Labels are matched by value, and `end` weights count as they do in `log_likelihood`. Relative
-    differences under 1e-10 a position are taken for rounding. A false verdict's `witness` is a
+    differences under 1e-11 a position are taken for rounding. A false verdict's `witness` is a
     shortest sequence on which the two differ, as a pandas table.
 
     Args:

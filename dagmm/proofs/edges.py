@@ -73,7 +73,7 @@ class Edge:
 
     def _use(self, node: Node, length: int) -> Use | None:
         factor = self.template.factor_at(node, length)
-        return factor and Use(factor, (*self.template.parents(node, length), node))
+        return Use(factor, (*factor.parent_nodes(node, length), node)) if factor else None
 
 
 class ChainEdge(Edge):

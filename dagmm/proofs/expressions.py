@@ -90,7 +90,7 @@ def involves_states(term: Iterable[Item | Node]) -> bool:
 
 
 def canonical(expression: Expression) -> Expression:
-    """Give equal sums one form: each index is the latest time it reaches, and they are named in order."""
+    """Give equal sums one form: no item is later than its index, and indices go in order."""
     pairs = []
     for term, coefficient in expression.items():
         for shifted, sign in _shifted(term, indices(term)):

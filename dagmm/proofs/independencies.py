@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -143,8 +142,9 @@ def _independence(first: Template, second: Template, length: int, pair: _Pair) -
 def _route(template: Template, goal: Template) -> tuple[str, ...] | None:
     """Reverse covered edges that point the wrong way until none is left (Chickering's method)."""
     route: list[str] = []
+    middle = 2 * _bound(template, goal)
     while any(_edges(template, n) != _edges(goal, n) for n in _lengths(template, goal)):
-        for edge in _wrong_way(template, goal):
+        for edge in _wrong_way(template, goal, middle):
             try:
                 turned, _ = roll_up(find_edge(template, edge))
             except Unsupported:
@@ -158,20 +158,21 @@ def _route(template: Template, goal: Template) -> tuple[str, ...] | None:
     return tuple(route)
 
 
-def _wrong_way(template: Template, goal: Template) -> Iterator[str]:
-    """Yield the edges that the goal has reversed: the repeating ones, then those at the ends."""
-    middle = _bound(template, goal)
+def _wrong_way(template: Template, goal: Template, middle: int) -> list[str]:
+    """Return the repeating edges that the goal has reversed, or else those at the ends."""
     length = 2 * middle + 1
     wrong = _edges(template, length) - _edges(goal, length)
-    for factor in template.written:
-        for parent in factor.parents:
-            ends = parent.node(middle, length), factor.child.node(middle, length)
-            if parent.relative and ends in wrong:
-                yield f"{parent} -> {factor.child}"
-    for nodes in sorted(wrong, key=lambda nodes: [*map(_in_time, nodes)]):
-        if all(t is None or abs(t - middle) > middle // 3 for _, t in nodes):
-            refs = [Ref(name, t if t is None or t < middle else t - length) for name, t in nodes]
-            yield f"{refs[0]} -> {refs[1]}"
+    repeating = [
+        f"{parent} -> {factor.child}"
+        for factor in template.written
+        for parent in factor.parents
+        if parent.relative
+        and (parent.node(middle, length), factor.child.node(middle, length)) in wrong
+    ]
+    return repeating or [
+        " -> ".join(str(Ref(n, t if t is None or t < middle else t - length)) for n, t in nodes)
+        for nodes in sorted(wrong, key=lambda nodes: [*map(_in_time, nodes)])
+    ]
 
 
 def _in_time(node: Node) -> tuple[int, str]:

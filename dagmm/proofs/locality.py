@@ -19,6 +19,7 @@ from dagmm.proofs.expressions import (
     WHOLE,
     Expression,
     Item,
+    N,
     Term,
     canonical,
     combine,
@@ -59,7 +60,7 @@ class Localiser:
         if prior is None or reach is None or [*{item.clock for item in rest}] != clocks[:1]:
             return None
         window = {Item(STATES, item.clock, item.at + step) for item in rest for step in reach}
-        return combine((1, prior), (1, _conditional(rest, window)))
+        return combine((N, prior), (1, _conditional(rest, window)))
 
     def _chain(self, given: Term) -> Expression | None:
         """Return log P(S | given) by the chain rule, if each state needs only a few before it."""

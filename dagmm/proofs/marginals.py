@@ -106,7 +106,7 @@ class Marginal:
         return Dataset(np.arange(count + 1) * self._length, flat, gappy)
 
     def _posterior(self, data: Dataset, columns: Columns) -> Floats:
-        """Return the log posterior of the running items: at the data's values, or with open axes."""
+        """Return the running items' log posterior: at the data's values, or with open axes."""
         chain = bind(self._definition, data, [axis.name for axis in self._scope]).chain
         (table,) = engine.log_smoothed(chain, data, [self._scope])
         table = table.reshape(-1, self._length, *table.shape[1:])

@@ -164,7 +164,7 @@ class _Reader(Transformer_NonRecursive):
         return combine((1, log_probability([*parts[0], *given])), (-1, log_probability(given)))
 
     def information(self, parts: list[Any]) -> Expression:
-        first, second, given = (*parts, [])[:3]
+        first, second, given = parts[0], parts[1], parts[2] if len(parts) > 2 else []
         with_second = self.probability([[first], [second, *given]])
         return combine((1, with_second), (-1, self.probability([[first], given])))
 

@@ -20,7 +20,7 @@ from dagmm.proofs.edges import USE_NETWORK, ChainEdge, Edge, Origin, find_edge
 from dagmm.proofs.rolling import Recipe, roll_up
 
 # Bayes' theorem never subtracts, so even the tiniest entry keeps its relative accuracy.
-_ROUNDING = 1e-11
+_ROUNDING = 3e-12
 
 
 class _Tables:

@@ -152,11 +152,18 @@ def _recipes(edge: Edge, template: Template, agree: Agreement) -> Recipes:
             if recipe not in known:
                 known.append(recipe)
                 if len(known) > 1 and not agree(factor, known):
-                    raise Unsupported(
-                        f"{factor} would need one table in sequences of length {length} and "
-                        "another in longer ones"
-                    )
+                    raise Unsupported(_clash(edge.template, factor, known, length))
     return recipes
+
+
+def _clash(old: Template, factor: Factor, recipes: list[Recipe], length: int) -> str:
+    used = {use.factor for recipe in recipes for use in recipe.origin.uses}
+    rare = sorted(map(str, used.difference(old.usual_factors)))
+    remedy = f" (if none is so short, delete {', '.join(rare)} from params)" if rare else ""
+    return (
+        f"{factor} would need one table in sequences of length {length} and another in longer "
+        f"ones{remedy}"
+    )
 
 
 def _recipe(factor: Factor, node: Node, length: int, wanted: Conditional) -> Recipe:

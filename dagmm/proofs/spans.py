@@ -18,7 +18,7 @@ from dagmm.arrays import Floats, Ints
 from dagmm.limits import check_entries
 from dagmm.proofs.automaton import Automaton, Move
 
-TOLERANCE = 1e-10
+TOLERANCE = 1e-11
 """The relative difference, for each position of a sequence, that counts as rounding."""
 _INDEPENDENT = 1e-12
 _UNLIKELY, _GAIN = 1e-3, 1.001
@@ -98,7 +98,8 @@ class _Junction:
         _, leaders = np.unique(contexts, return_index=True)
         fresh = leaders[~self._first[contexts[leaders]].any(axis=1)]
         self._first[contexts[fresh]] = vectors[fresh]
-        chosen, grew = [fresh], bool(len(fresh))
+        chosen: list[Ints] = [fresh]
+        grew = bool(len(fresh))
         # Without hidden states a context has one direction, and this settles all contexts at once.
         first = self._first[contexts]
         novel = np.flatnonzero((np.abs(vectors - first) > _INDEPENDENT * first).any(axis=1))
