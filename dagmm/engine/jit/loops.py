@@ -81,7 +81,7 @@ def contraction(
         if across:
             sums = [source.fresh("acc") for _ in sides]
             whole = not reduced and int(vector.extent) <= widest
-            source.line(*(f"{name} = zeros(1)" for name in sums if not whole))
+            source.line(*(f"{name} = {_identity(combine, 1)}" for name in sums if not whole))
             with _nest(source, reduced, outer) as middle:
                 for at, width in _tiles(source, vector, widest, middle):
                     for side, name in enumerate(sums):
@@ -98,6 +98,10 @@ def contraction(
                 lambda index, width=width: [term(side, index, width) for side in sides],  # type: ignore[misc]
             )  # fmt: skip
             finish(at, values, width)
+
+
+def _identity(combine: str, width: int) -> str:
+    return f"positive(zeros({width}))" if combine == "minimum" else f"zeros({width})"
 
 
 def _chains(floats: int) -> int:
@@ -128,7 +132,7 @@ def _accumulate(
 
     for chain in range(chains):
         if outer:
-            source.line(*(f"{name} = zeros({width})" for name in sums[chain]))
+            source.line(*(f"{name} = {_identity(combine, width)}" for name in sums[chain]))
         else:
             emit(chain, at, chain, begin=True)
     with _nest(source, outer, at) as index:
