@@ -27,7 +27,7 @@ from dagmm.wording import listing, show
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
 _GAIN_PER_ROW, _GAIN_PER_NUMBER = 1e-4, 2e-3
-_COMPILED_ROWS = 2000
+_COMPILED_ROWS = 20_000
 _TRIAL_ITERATIONS = 2
 
 
@@ -86,7 +86,8 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         if self.shrinkage is not None and (pooled := pooled_variances(definition, parts)):
             share = self.shrinkage
             if isinstance(share, str):
-                trial = partial(_fitted, **options | {"max_iter": _TRIAL_ITERATIONS, "restarts": 1})
+                brief: dict[str, Any] = options | {"max_iter": _TRIAL_ITERATIONS, "restarts": 1}
+                trial = partial(_fitted, **brief)
                 share = choose_share(
                     definition, dataset, members, pooled, trial, self._scores, seed
                 )

@@ -126,11 +126,15 @@ class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=Non
 def _joined(sequences: Any) -> tuple[pd.DataFrame, Dataset]:
     """Return all the frames as one table, and the bounds of the sequences in it."""
     listed = as_items(sequences, "sequences")
+    if not listed or (isinstance(sequences, np.ndarray) and sequences.ndim == 2):
+        raise DataError("Give a list of one or more sequences: for a single array, [array].")
     try:
         if all(isinstance(item, np.ndarray) for item in listed):
             tables, frames = listed, pd.DataFrame(np.concatenate(listed))
         else:
             tables = list(map(_table, listed))
+            if len({frozenset(table.columns) for table in tables if len(table)}) > 1:
+                raise ValueError("their columns differ")
             frames = pd.concat(tables, ignore_index=True)
     except (TypeError, ValueError) as error:
         raise DataError(

@@ -24,7 +24,9 @@ from dagmm.families.spread import fill_gaps
 from dagmm.model import Model
 
 SHARES = (1e-6, 0.02, 0.2, 0.8)
-_UNTESTED = 0.02
+_USUAL = 0.2
+"""The share that stands when nothing can be held out, or when all shares do equally well."""
+_TIE = 0.01
 _COOLING = np.geomspace(1e-4, 1, 17)
 _LOG_NOISE = np.log(0.01)  # so that one odd sequence cannot decide
 _MOST_CLASSES = 16
@@ -85,7 +87,7 @@ def choose_share(
     """
     usable = [own for own in members if len(own) > 1]
     if len(usable) < 2:
-        return _UNTESTED
+        return _USUAL
     usable = [usable[i] for i in np.random.default_rng(seed).permutation(len(usable))]
     usable = usable[:_MOST_CLASSES]
     cuts = [len(own) * 2 // 3 for own in usable]
@@ -102,7 +104,8 @@ def choose_share(
 
     scores = np.transpose(parallel_map(trial, kept), (1, 2, 0))
     truth = np.repeat(np.arange(len(held)), list(map(len, held)))
-    return SHARES[np.argmin([_loss(own, truth) for own in scores])]
+    losses = np.array([_loss(own, truth) for own in scores]) - _TIE * np.equal(SHARES, _USUAL)
+    return SHARES[losses.argmin()]
 
 
 def _thinned(items: Ints, most: int) -> Ints:
@@ -110,10 +113,10 @@ def _thinned(items: Ints, most: int) -> Ints:
 
 
 def _loss(scores: Floats, truth: Ints) -> float:
-    """Return the log loss at the temperature that suits these scores best.
+    """Return the total log loss at the temperature that suits these scores best.
 
     It ranks as the error count does, with less noise. Likelihoods alone are far too confident.
     """
     scores = scores - np.nan_to_num(scores.max(axis=1, keepdims=True), neginf=0)
     logs = log_softmax(np.maximum(np.multiply.outer(_COOLING, scores), -1e3), axis=2)
-    return -np.logaddexp(logs[:, np.arange(len(truth)), truth], _LOG_NOISE).mean(axis=1).max()
+    return -np.logaddexp(logs[:, np.arange(len(truth)), truth], _LOG_NOISE).sum(axis=1).max()

@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,10 @@ STATES = 5
 
 
 class Loop:
-    """One hmmlearn model a class, started from equal segments of each sequence."""
+    """One hmmlearn model a class, started by its own k-means, or from equal segments."""
+
+    def __init__(self, segmented=False):
+        self.segmented = segmented
 
     def fit(self, sequences, labels):
         self.models = {
@@ -33,11 +37,15 @@ class Loop:
     def one(self, sequences):
         frames, lengths = np.concatenate(sequences), list(map(len, sequences))
         segments = np.concatenate([np.arange(n) * STATES // n for n in lengths])
-        model = GaussianHMM(STATES, init_params="c")
+        model = GaussianHMM(STATES, init_params="c" if self.segmented else "mc", random_state=0)
         moves = np.eye(STATES) + np.eye(STATES, k=1)
         model.startprob_, model.transmat_ = np.eye(STATES)[0], moves / moves.sum(1, keepdims=True)
-        model.means_ = np.array([frames[segments == state].mean(0) for state in range(STATES)])
-        return model.fit(frames, lengths)
+        if self.segmented:
+            model.means_ = np.array([frames[segments == state].mean(0) for state in range(STATES)])
+        model.fit(frames, lengths)
+        # hmmlearn refuses to score with the rows of zeros that it leaves for unused states.
+        model.transmat_ += np.diag(model.transmat_.sum(axis=1) == 0)
+        return model
 
     def predict(self, sequences):
         scores = [[model.score(s) for model in self.models.values()] for s in sequences]
@@ -58,7 +66,12 @@ def measure(make, train, test, repeats):
 
 def main(folder):
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    routes = [("hmmlearn", Loop, 1), ("dagmm", gaussian, 3), ("dagmm, codebook of 64", codebook, 3)]
+    routes = [
+        ("hmmlearn", Loop, 1),
+        ("hmmlearn, from equal segments", partial(Loop, True), 1),
+        ("dagmm", gaussian, 3),
+        ("dagmm, codebook of 64", codebook, 3),
+    ]
     print("| Data | Classifier | Accuracy | Fit | Predict |\n|---|---|---|---|---|")
     for name in "japanese_vowels", "auslan":
         train, test = read(folder / name / "train.csv.gz"), read(folder / name / "test.csv.gz")

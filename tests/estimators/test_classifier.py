@@ -212,6 +212,8 @@ def test_bad_input_to_the_quantizer_is_named():
         ([np.ones((1, 2)), np.array([[0, 0], [0, np.inf]])], "sequence 1, position t=1"),
         ([np.full((1, 2), np.nan)], "no value"),
         ([{"x": [1.0]}], "no column 0"),
+        ([{0: [1.0], 1: [1.0]}, {0: [1.0]}], "columns differ"),
+        (np.ones((4, 2)), "single array"),
     ):
         with pytest.raises(DataError, match=message):
             quantizer.transform(sequences)

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -115,7 +116,9 @@ def test_mpm_is_the_users_classifier_on_the_users_features():
     np.testing.assert_allclose(np.concatenate(tagger.predict_proba(TEST[0])), expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("classifier", [LinearSVC(), DecisionTreeClassifier(), SparseNetwork(8)])
+@pytest.mark.parametrize(
+    "classifier", [LinearSVC(), DecisionTreeClassifier(), GaussianNB(), SparseNetwork(8)]
+)
 @pytest.mark.parametrize("criterion", ["d-hmm", "combined"])
 def test_any_classifier_serves_and_is_left_unfitted(classifier, criterion):
     assert Tagger(criterion, classifier=classifier).fit(*TRAIN).score(*TEST) > 0.95

@@ -5,10 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from dagmm.arrays import Floats, Ints
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus
 from dagmm.estimators.tagging.features import Features
+from dagmm.limits import check_entries
 
 _LEAST_PROBABILITY = 1e-10
 """A classifier's 0 means "not seen", and must not make every path impossible."""
@@ -22,7 +27,7 @@ class Posteriors:
     ) -> None:
         self.size, self.pairs, self.features = size, pairs, Features()
         targets = np.column_stack([corpus.shifted(states, -1), states]) if pairs else states
-        matrix = self.features.fit_transform(corpus, states)
+        matrix = _as_accepted(self.features.fit_transform(corpus, states), classifier)
         self.classifier = classifier.fit(matrix, targets[corpus.is_token])
 
     def __call__(self, corpus: Corpus) -> dict[str, Floats]:
@@ -45,14 +50,29 @@ class Posteriors:
         }
 
     def _probabilities(self, matrix: Any) -> Floats:
+        matrix = _as_accepted(matrix, self.classifier)
         if hasattr(self.classifier, "predict_proba"):
             return self.classifier.predict_proba(matrix)
         if not hasattr(self.classifier, "decision_function"):
             return self.classifier.predict(matrix)[:, None] == self.classifier.classes_
-        from scipy.special import softmax
-
         margins = self.classifier.decision_function(matrix)
         return softmax(np.outer(margins, [0, 1]) if margins.ndim == 1 else margins, axis=1)
+
+
+def _as_accepted(matrix: Any, classifier: Any) -> Any:
+    """Return the features, dense if the classifier takes nothing else."""
+    first = classifier
+    while isinstance(first, Pipeline):  # a pipeline's own tags speak for all its steps at once
+        first = first[0]
+    if not isinstance(first, BaseEstimator) or get_tags(first).input_tags.sparse:
+        return matrix
+    check_entries(
+        matrix.shape[0] * matrix.shape[1],
+        "The dense matrix of features",
+        "Use a classifier that takes sparse input, or pass fewer `features`.",
+        2**29,
+    )
+    return matrix.toarray()
 
 
 def _log(table: Floats, corpus: Corpus) -> Floats:

@@ -82,7 +82,7 @@ class Lattice:
 
     def expected(self) -> tuple[float, Floats]:
         """Return the log of the paths' total weight, and its gradient: each term's mean."""
-        scores, sums = engine.expected(self.chain, self.data)
+        scores, sums = engine.expected(self.chain, self.data, "repeatable")
         means: dict[str, Any] = {
             name: value for found in sums.values() for name, value in found.items()
         }

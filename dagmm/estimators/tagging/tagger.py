@@ -42,8 +42,7 @@ class Tagger(BaseEstimator):
             "combined", a sum of generative and discriminative terms whose weights are learnt on
             sentences held out from the training set.
         order: how many earlier tags a tag depends on, 1 or 2.
-        classifier: the scikit-learn classifier for P(s[i] | O), which gets a sparse matrix. By
-            default a `SparseNetwork`.
+        classifier: the scikit-learn classifier for P(s[i] | O). By default a `SparseNetwork`.
         features: `features(sentence, position)` returns a dict, or a list of strings, that the
             classifier gets in place of the default features.
         window: for "pairwise", how many tokens on each side a tag is paired with.
@@ -152,8 +151,8 @@ class Tagger(BaseEstimator):
             raise ParameterError(
                 f"features is {show(self.features)}. Give a function of (sentence, position)."
             )
-        usable = hasattr(self.classifier, "get_params") and not isinstance(self.classifier, type)
-        if not (self.classifier is None or usable):
+        usable = all(hasattr(self.classifier, name) for name in ("get_params", "fit", "predict"))
+        if not (self.classifier is None or usable) or isinstance(self.classifier, type):
             raise ParameterError(
                 f"classifier is {show(self.classifier)}. Give a scikit-learn classifier, such as "
                 "LogisticRegression(), with its parentheses."
