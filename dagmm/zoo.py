@@ -86,7 +86,8 @@ def factorial(states: States, outputs: Outputs = None, *, chains: int = 2) -> Mo
 def coupled(states: States, outputs: Outputs = None, *, chains: int = 2) -> Model:
     """Chains `s1`, `s2`, ... in a row, with outputs `o1`, `o2`, ... Each follows its neighbours."""
     row = _count("chains", chains)
-    factors, variables = [], {}
+    factors = []
+    variables: dict[str, Outputs] = {}
     for i in row:
         before = ", ".join(f"s{j}[t-1]" for j in (i, i - 1, i + 1) if j in row)
         factors.append(f"P(s{i}[t] | {before}) P(o{i}[t] | s{i}[t])")

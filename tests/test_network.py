@@ -40,8 +40,9 @@ def check_best(table, nodes, found):
     assert_allclose(joint[tuple(found[title(node)] for node in nodes)], joint.max(), **CLOSE)
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_queries_match_enumeration_before_and_after_reversals(seed):
+@pytest.mark.parametrize("engine", ["auto", "einsum"])
+@pytest.mark.parametrize("seed", range(50))
+def test_queries_match_enumeration_before_and_after_reversals(seed, engine):
     case, network, evidence, table, free = setting(seed)
     rng = np.random.default_rng(seed)
     edges = {
@@ -53,14 +54,20 @@ def test_queries_match_enumeration_before_and_after_reversals(seed):
     asked = some(table.nodes(*case.discrete), rng, 3)
     if np.isinf(table.log_likelihood()):
         with pytest.raises(dagmm.ImpossibleEvidence):
-            network.query(map(title, asked), evidence)
+            network.query(map(title, asked), evidence, engine=engine)
         return
     for reversals in (some(sorted(edges), rng, 3), []):
-        assert_allclose(network.query(map(title, asked), evidence), table.posterior(asked), **CLOSE)
+        assert_allclose(
+            network.query(map(title, asked), evidence, engine=engine),
+            table.posterior(asked),
+            **CLOSE,
+        )
         if free:
-            check_best(table, free, network.most_probable(evidence=evidence))
+            check_best(table, free, network.most_probable(evidence=evidence, engine=engine))
             for part in (some(free, rng, 2), [node for node in free if node[0] == free[0][0]]):
-                check_best(table, part, network.most_probable(map(title, part), evidence))
+                check_best(
+                    table, part, network.most_probable(map(title, part), evidence, engine=engine)
+                )
         for parent, child in reversals:
             try:
                 network = network.reverse(f"{parent} -> {child}")
@@ -83,8 +90,11 @@ def test_interventions_match_the_truncated_product(seed):
             return np.eye(law.shape[-1])[value] if node == target else law
 
     cut = Enumeration(Cut(**vars(case.spec)), table.length, case.data)
-    found = network.query(map(title, [*asked, target]), evidence, do={title(target): value})
-    assert_allclose(found, cut.posterior([*asked, target]), **CLOSE)
+    for engine in ("auto", "einsum"):
+        found = network.query(
+            map(title, [*asked, target]), evidence, {title(target): value}, engine=engine
+        )
+        assert_allclose(found, cut.posterior([*asked, target]), **CLOSE)
 
 
 @pytest.mark.parametrize("engine", ["auto", "jit"])
@@ -102,6 +112,23 @@ def test_a_whole_variable_decodes_at_any_length():
     x = np.random.default_rng(0).normal(size=300)
     best = model.unroll(300).most_probable(evidence={("o", t): x[t] for t in range(300)})
     assert list(best.values()) == list(model.decode(x)["s"])
+
+
+def test_half_of_a_variable_decodes_with_the_rest_summed_out():
+    model = zoo.standard(2, 3).randomize(0)
+    x = np.random.default_rng(0).integers(3, size=50)
+    evidence = {f"o[{t}]": x[t] for t in range(50)}
+    best = model.unroll(100).most_probable([f"s[{t}]" for t in range(50)], evidence)
+    assert list(best.values()) == list(model.decode(x)["s"])
+
+
+def test_a_state_far_behind_can_still_win():
+    model = zoo.left_to_right(2, 2)
+    model.params["P(s[0])"] = [1, 0]
+    model.params["P(s[t] | s[t-1])"] = [[0.9, 0.1], [0, 1]]
+    model.params["P(o[t] | s[t])"] = [[1 - 1e-9, 1e-9], [1e-9, 1 - 1e-9]]
+    evidence = {f"o[{t}]": int(0 < t <= 100) for t in range(400)}
+    assert model.unroll(400).query(["s[50]", "s[399]"], evidence)[0, 0] > 0.8
 
 
 def test_only_the_real_values_that_matter_are_needed():

@@ -22,6 +22,9 @@ def check_against_elimination(network, peer, rng, atol=1e-9):
     expected = VariableElimination(peer).query(asked, evidence, show_progress=False)
     assert expected.variables == asked
     assert_allclose(network.query(asked, evidence), expected.values, rtol=0, atol=atol)
+    if len(nodes) < 12:
+        on_chain = network.query(asked, evidence, engine="einsum")
+        assert_allclose(on_chain, expected.values, rtol=0, atol=atol)
     best = network.most_probable(asked, evidence)
     assert_allclose(expected.get_value(**best), expected.values.max(), rtol=0, atol=atol)
 

@@ -1,4 +1,4 @@
-"""Exchange with pgmpy's `DynamicBayesianNetwork`: slice 0 starts a sequence, and slice 1 repeats."""
+"""Exchange with pgmpy's `DynamicBayesianNetwork`, whose slice 0 starts and slice 1 repeats."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def from_pgmpy(dbn: Any) -> Model:
         same_slice = {parent for parent in parents if not parent[1]}
         for t, needed in (0, same_slice), (1, parents):
             cpd = cpds.get((name, t), cpds.get((name, 1 - t)))
-            found = cpd and [(p[0], p[1] - cpd.variable[1]) for p in cpd.variables[1:]]
+            found = [(p[0], p[1] - cpd.variable[1]) for p in cpd.variables[1:]] if cpd else []
             if cpd is None or set(found) != needed:
                 raise ParameterError(f"The node {(name, t)} needs a CPD over its parents. Add one.")
             refs = tuple(Ref(str(parent), offset, bool(t)) for parent, offset in found)
@@ -74,7 +74,7 @@ def to_pgmpy(model: Model) -> Any:
 
 
 def _written(params: dict[Factor, Any]) -> list[Factor]:
-    """Return the factors, without the first positions' that the boundary rule supplies as they are."""
+    """Return the factors, but for those of position 0 that the boundary rule supplies."""
     factors, written = list(params), []
     for first, later in zip(factors[::2], factors[1::2], strict=True):
         shifted = [Ref(ref.name, 0, True) for ref in first.refs]

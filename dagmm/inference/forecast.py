@@ -124,8 +124,8 @@ class _Future:
     def exact(self) -> dict[str, Any]:
         window, axes = self.window, self.binding.axes
         future = (window.bounds[1:, None] + np.arange(-self.steps, 0)).ravel()
-        found = self._smoothed({name: (axes[name],) for name in self.axes})
-        found = by_variable(self.definition, window, found)
+        smoothed = self._smoothed({name: (axes[name],) for name in self.axes})
+        found: dict[str, Any] = by_variable(self.definition, window, smoothed)
         found |= {name: found[name][future] for name in self.axes if name in self.timed}
         for name in set(self.timed).difference(self.axes, self.simulated):
             family, stretches = self.definition.families[name], list(self._stretches(name, future))

@@ -40,7 +40,7 @@ class Prediction(ABC):
         return self._shaped(self._moments[1])
 
     def quantile(self, q: ArrayLike) -> Floats:
-        """Return the least value with probability `q` at or below it. Several `q` add a first axis."""
+        """Return the least value with probability `q` at or below it. A list adds an axis."""
         levels = np.asarray(q)
         if levels.dtype.kind != "f" or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise ParameterError(f"q is {show(q)}. Give a probability strictly between 0 and 1.")
@@ -111,7 +111,7 @@ class ExactPrediction(Prediction):
         mean, variance = self._moments
         radius = 2 * np.sqrt(variance / min(level, 1 - level))  # by Chebyshev's inequality
         if isinstance(self._family, VonMises):
-            mean, radius = np.zeros_like(mean), np.pi
+            mean, radius = np.zeros_like(mean), np.full_like(mean, np.pi)
         low, high = (_ranks((mean + sign * radius).view(np.int64)) for sign in (-1, 1))
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
@@ -171,7 +171,7 @@ class Forecast(Mapping[str, Any]):
         ]
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a pandas table of probabilities, means and variances, indexed by sequence and step."""
+        """Return probabilities, means and variances, indexed by sequence and step."""
         import pandas as pd
 
         columns = dict(self._labels.to_frame())

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from functools import cache, partial
 from graphlib import TopologicalSorter
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -125,8 +126,9 @@ class Simulation:
         from scipy.linalg.lapack import dtbtrs
 
         each, column = self.conditional(self.template.main_factor(name)), self.data.columns[name]
-        family, params, states = each.family, each.params, each.configurations(self.data, rows)
-        if isinstance(family, GaussianMixture):
+        family: Any = each.family
+        params, states = each.params, each.configurations(self.data, rows)
+        if "weight" in params:  # each component of a mixture is a regression of its own
             states = states * family.components + choose(params["weight"][states], self.rng)
             family, params = family.part, flatten(params, params["weight"].shape)
         column[rows] = 0

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 import networkx as nx
+
+from dagmm.network.elimination import Adjacent, greedy_order
 
 _BUSY = 24  # a node with more neighbours than this waits, without its fill-in being counted
 
@@ -15,7 +16,8 @@ def junction_tree(graph: nx.DiGraph) -> nx.Graph:
     """Return a tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
     names = list(graph)
     moral = nx.moral_graph(nx.convert_node_labels_to_integers(graph))
-    eliminated = list(_eliminate({node: set(moral[node]) for node in range(len(names))}))
+    adjacent = {node: set(moral[node]) for node in range(len(names))}
+    eliminated = list(greedy_order(adjacent, partial(_fill_in, adjacent)))
     turn = {node: step for step, (node, _) in enumerate(eliminated)}
 
     # Going backwards, a node either completes the clique that holds its neighbours, or starts one.
@@ -42,27 +44,9 @@ def junction_tree(graph: nx.DiGraph) -> nx.Graph:
     return tree
 
 
-def _eliminate(adjacent: dict[int, set[int]]) -> Iterator[tuple[int, set[int]]]:
-    """Remove the nodes, least fill-in first, and yield each with its neighbours at that time."""
-
-    def cost(node: int) -> tuple[int, int, int]:
-        around = adjacent[node]
-        if len(around) > _BUSY:
-            return len(around) ** 2, len(around), node
-        return sum(b not in adjacent[a] for a, b in combinations(around, 2)), len(around), node
-
-    queue = sorted(map(cost, adjacent))
-    while adjacent:
-        queued = heapq.heappop(queue)
-        if (node := queued[-1]) not in adjacent:
-            continue
-        if (current := cost(node)) > queued:
-            heapq.heappush(queue, current)
-            continue
-        neighbours = adjacent.pop(node)
-        for other in neighbours:
-            adjacent[other] |= neighbours
-            adjacent[other] -= {node, other}
-        for other in neighbours:
-            heapq.heappush(queue, cost(other))
-        yield node, neighbours
+def _fill_in(adjacent: Adjacent, node: int) -> tuple[int, int]:
+    """Return how many edges eliminating a node would add, and then its degree."""
+    around = adjacent[node]
+    if len(around) > _BUSY:
+        return len(around) ** 2, len(around)
+    return sum(b not in adjacent[a] for a, b in combinations(around, 2)), len(around)

@@ -29,7 +29,7 @@ def library() -> Any:
 
 
 def read_cpd(cpd: Any, labels: Mapping[Any, Sequence[Hashable]]) -> Table:
-    """Return a CPD's table with the child last, labels in the given order, and sums of exactly 1."""
+    """Return a CPD's table with the child last, the labels in order, and sums of exactly 1."""
     child, *parents = cpd.variables
     values = np.asarray(cpd.values, float)
     for axis, variable in enumerate(cpd.variables):

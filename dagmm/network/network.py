@@ -13,18 +13,21 @@ import numpy as np
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
-from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsupported
+from dagmm.errors import DataError, ParameterError, UnknownName, Unsupported
 from dagmm.graph import Node
 from dagmm.inference.pattern import end_weights
 from dagmm.limits import MAX_NETWORK_NODES, check_entries
 from dagmm.network import exchange
+from dagmm.network.elimination import Elimination
 from dagmm.network.evidence import Values, read_values
-from dagmm.network.questions import Question
+from dagmm.network.questions import Question, is_local
 from dagmm.network.structure import Structure
 from dagmm.wording import show
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_SHORT = 40  # slices, below which a plan costs more than it saves
 
 Nodes = Hashable | Iterable[Hashable]
 Evidence = Mapping[Any, Any] | None
@@ -50,7 +53,7 @@ class Network:
 
     @classmethod
     def from_pgmpy(cls, network: Any) -> Self:
-        """Return a pgmpy `DiscreteBayesianNetwork`, its distributions scaled to sum to exactly 1."""
+        """Return a pgmpy `DiscreteBayesianNetwork`, each distribution scaled to sum to 1."""
         return cls(exchange.from_pgmpy(network))
 
     def to_pgmpy(self) -> Any:
@@ -91,7 +94,8 @@ class Network:
         asked = self._discrete(nodes)
         values, intervened = self._values(evidence, do)
         free = [node for node in asked if node not in values]
-        joint = Question(self._structure, free, values, intervened, engine).joint()
+        local = is_local(self._structure, free)
+        joint = self._solver(free, values, intervened, engine, local).joint()
         if len(free) == len(asked):
             return joint
         whole = np.zeros([len(self._structure.families[node.name].labels or ()) for node in asked])
@@ -112,21 +116,10 @@ class Network:
         """
         structure = self._structure
         values, intervened = self._values(evidence, do)
-        unknown = [
-            node
-            for node in structure.nodes()
-            if node not in values and structure.families[node.name].discrete
-        ]
+        unknown = structure.unknown(values)
         asked = unknown if nodes is None else self._discrete(nodes)
         free = [node for node in asked if node not in values]
-        question = Question(structure, free, values, intervened, engine)
-        counts, codes = Counter(node.name for node in free), None
-        if free and counts == Counter(node.name for node in unknown if node.name in counts):
-            with suppress(Unsupported, TooLarge):
-                codes = question.best()
-        if codes is None:
-            joint = question.joint()
-            codes = [*map(int, np.unravel_index(joint.argmax(), joint.shape))]
+        codes = self._solver(free, values, intervened, engine, len(free) == len(unknown)).best()
         values |= zip(free, codes, strict=True)
         return {
             structure.title(node): (structure.families[node.name].labels or ())[values[node]]
@@ -163,6 +156,15 @@ class Network:
         from dagmm.network.cliques import junction_tree
 
         return junction_tree(self.graph)
+
+    def _solver(
+        self, asked: list[Node], values: Values, intervened: Values, engine: str, suits_chain: bool
+    ) -> Question | Elimination:
+        structure = self._structure
+        repeats = suits_chain and structure.length >= _SHORT
+        if engine == "auto" and structure.all_tables and not repeats:
+            return Elimination(structure, asked, values, intervened)
+        return Question(structure, asked, values, intervened, engine)
 
     def _find(self, nodes: Any) -> list[Node]:
         if isinstance(nodes, tuple):

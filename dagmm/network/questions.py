@@ -7,7 +7,9 @@ Tables of single nodes are further slots, and a node needed far from its own row
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from dagmm.compiler import maximisation_delays
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Lookup, Slot
-from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
+from dagmm.errors import DataError, ParameterError, TooLarge, Unsupported
 from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
 from dagmm.inference.pattern import end_weights
@@ -60,28 +62,34 @@ class Question:
 
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
-        size = np.prod([float(self._size(node)) for node in self.asked[:64]])
-        check_entries(int(min(size, 2.0**999)), "This joint", "Ask about fewer nodes at a time.")
-        last = self.structure.length - 1
-        scope = tuple(self._axis(node, last, 0) for node in self.asked)
+        size = prod(map(self._size, self.asked))
+        check_entries(size, "This joint", "Ask about fewer nodes at a time.")
+        if is_local(self.structure, self.asked):
+            row = max([0, *(node.position or 0 for node in self.asked)])
+            scope = tuple(self._axis(node, row, row) for node in self.asked)
+            chain = self._chain()
+            return engines.smoothed(chain, self.data, [scope], self._engine(chain))[0][row].copy()
+        row = self.structure.length - 1
+        scope = tuple(self._axis(node, row, 0) for node in self.asked)
         chain = self._chain()
-        (logs,), growth = engines.log_filtered(chain, self.data, [scope], self._engine(chain))
-        if growth.min() == -np.inf:
-            raise self._impossible(int(growth.argmin()))
-        return np.exp(logs[last])
+        return engines.filtered(chain, self.data, [scope], self._engine(chain))[0][row].copy()
 
     def best(self) -> list[int]:
-        """Return the jointly best codes, where the asked nodes make up whole variables."""
-        chain, data = self._chain(), self.data
+        """Return the jointly best codes: by decoding if they make up whole variables."""
         names = {node.name for node in self.asked}
+        unknown = [node for node in self.structure.unknown(self.values) if node.name in names]
+        if names and len(unknown) == len(self.asked):
+            with suppress(Unsupported, TooLarge):  # the sums link too many rows
+                return self._decoded(names)
+        joint = self.joint()
+        return [*map(int, np.unravel_index(joint.argmax(), joint.shape))]
+
+    def _decoded(self, names: set[str]) -> list[int]:
+        chain, data = self._chain(), self.data
         names |= set(data.columns).intersection(chain.sizes) - data.gappy
         names |= {rider for rider, name in self.riders.items() if name in names}
-        kept = maximisation_delays(chain.scopes, names, (), 0) if self.structure.definition else ()
-        try:
-            states = engines.decoded(chain, data, names, self._engine(chain), kept)[1]
-        except ImpossibleEvidence:
-            growth = engines.log_filtered(chain, data, engine=self._engine(chain)).increments
-            raise self._impossible(int(growth.argmin())) from None
+        kept = maximisation_delays(chain.scopes, names, (), 0)
+        states = engines.decoded(chain, data, names, self._engine(chain), kept)[1]
         return [states[name][position or 0] for name, position in self.asked]
 
     def _add_template(
@@ -133,7 +141,7 @@ class Question:
     def _sliced(self, node: Node) -> tuple[list[Any], Floats]:
         """Return a node's table at the given values, with the nodes that it still spans."""
         nodes, table = self.structure.filled(node)
-        index = tuple(self.values.get(other, slice(None)) for other in nodes)  # type: ignore[call-overload]
+        index = tuple(self.values.get(other, slice(None)) for other in nodes)
         return [other for other in nodes if other not in self.values], table[index]
 
     def _add_tables(self, tables: list[tuple[list[Node], Floats]]) -> None:
@@ -175,17 +183,17 @@ class Question:
         return Chain(self.sizes, tuple(self.slots) or ((Lookup((), np.zeros(1)),),), self.known)
 
     def _engine(self, chain: Chain) -> str:
-        if self.engine != "auto" or self.structure.length == 1:
-            return "einsum" if self.engine == "auto" else self.engine
+        if self.engine != "auto":
+            return self.engine
         large = self.structure.length * max(engines.plan(chain).cost, 500) > _WORTH_COMPILING
         return "auto" if large else "einsum"
 
-    def _impossible(self, row: int) -> ImpossibleEvidence:
-        if self.structure.definition:
-            return engines.impossible(self.data, row)
-        return ImpossibleEvidence(
-            "The evidence has probability zero. Check it against the zeros of the network's tables."
-        )
+
+def is_local(structure: Structure, nodes: Sequence[Node]) -> bool:
+    """Whether `nodes` are close enough in time for one step to hold them with no rider."""
+    positions = [node.position for node in nodes if node.position is not None] or [0]
+    horizon = structure.definition.template.horizon if structure.definition else 1
+    return max(positions) - min(positions) < horizon
 
 
 def _constant(rows: Ints, data: Dataset) -> Ints:

@@ -6,12 +6,14 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
+from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family
 from dagmm.graph import Factor, Node, parse_ref
+from dagmm.inference.terms import logarithm
 from dagmm.proofs.bayes import Table, flip
 from dagmm.wording import choices, listing, show
 
@@ -32,9 +34,15 @@ class Structure:
     length: int = 1
     tables: Mapping[Node, Table] = field(default_factory=dict)
     titles: Mapping[Node, Hashable] = field(default_factory=dict)
+    _places: dict[Node, Any] = field(default_factory=dict, init=False, repr=False)
+    _logs: dict[Any, Floats] = field(default_factory=dict, init=False, repr=False)
 
     def nodes(self) -> Iterator[Node]:
         return self.definition.template.nodes(self.length) if self.definition else iter(self.titles)
+
+    def unknown(self, known: Collection[Node]) -> list[Node]:
+        """Return the discrete nodes other than `known`."""
+        return [n for n in self.nodes() if n not in known and self.families[n.name].discrete]
 
     def title(self, node: Node) -> Hashable:
         return str(node) if self.definition else self.titles[node]
@@ -46,9 +54,9 @@ class Structure:
                 return self._by_title[title]
             raise UnknownName(f"There is no node {show(title)}. {choices(title, self._by_title)}")
         name, at = _name_and_position(title)
-        if name in self.families and (at is None) == (name in self.definition.template.statics):
-            if at is None or -self.length <= at < self.length:
-                return Node(name, at and at % self.length)
+        fits = name in self.families and (at is None) == (name in self.definition.template.statics)
+        if fits and -self.length <= (at or 0) < self.length:
+            return Node(name, at and at % self.length)
         ends = [self.title(node) for node in islice(self.definition.template.nodes(1), 12)]
         raise UnknownName(
             f"There is no node {show(title)}. Name one as in {listing(ends)}, with a position "
@@ -62,16 +70,14 @@ class Structure:
 
     def factor(self, node: Node) -> Factor | None:
         """Return the template's factor for a node, whether or not a table replaces it."""
-        return self.definition and self.definition.template.factor_at(node, self.length)
+        return self._place(node)[0]
 
     def is_given(self, node: Node) -> bool:
         """Whether a node is only conditioned on."""
         return node not in self.tables and self.factor(node) is None
 
     def parents(self, node: Node) -> tuple[Any, ...]:
-        if node in self.tables or self.definition is None:
-            return self.tables[node].axes[:-1]
-        return self.definition.template.parents(node, self.length)
+        return self.tables[node].axes[:-1] if node in self.tables else self._place(node)[1]
 
     def ancestors(self, nodes: Iterable[Node], cut: Collection[Node] = ()) -> dict[Node, None]:
         """Return `nodes` and their ancestors, as if the `cut` nodes had no parents."""
@@ -97,7 +103,9 @@ class Structure:
         axes = (*self.parents(node), node)
         distinct = tuple(dict.fromkeys(axes))
         values: Any = definition.params.get(factor, {}).get("table")
-        return Table(distinct, values if values is None else Table(axes, values).over(distinct))
+        if values is not None and len(distinct) < len(axes):
+            values = Table(axes, values).over(distinct)
+        return Table(distinct, values)
 
     def filled(self, node: Node) -> Table:
         """Return a node's table, which must have its values."""
@@ -108,6 +116,14 @@ class Structure:
                 "randomize, before unrolling."
             )
         return table
+
+    def logs(self, node: Node) -> tuple[tuple[Any, ...], Floats]:
+        """Return a node's parents and itself, and the logarithm of its table."""
+        factor, parents = self._place(node)
+        shared = factor and node not in self.tables and len(set(parents)) == len(parents)
+        if (key := factor if shared else node) not in self._logs:
+            self._logs[key] = logarithm(self.filled(node).values)
+        return (*parents, node) if shared else self.table(node).axes, self._logs[key]
 
     def reverse(self, parent: Node, child: Node) -> Structure:
         """Return the same joint with one edge reversed, each end taking the other's parents."""
@@ -125,11 +141,28 @@ class Structure:
             shared = dict.fromkeys(
                 a for a in prior.axes + likelihood.axes if a not in (parent, child)
             )
-            marginal = Table((*shared, child), None)  # type: ignore[arg-type]
+            marginal = Table((*shared, child), cast(Floats, None))
             posterior = marginal._replace(axes=(*marginal.axes, parent))
         else:
             marginal, posterior = flip(prior, likelihood)
         return replace(self, tables={**self.tables, child: marginal, parent: posterior})
+
+    @cached_property
+    def all_tables(self) -> bool:
+        """Whether every node has a table."""
+        if not (definition := self.definition):
+            return True
+        given = definition.template.inputs or definition.template.condition_on
+        return not given and all(family.discrete for family in self.families.values())
+
+    def _place(self, node: Node) -> tuple[Factor | None, tuple[Node, ...]]:
+        if self.definition is None:
+            return None, ()
+        if node not in self._places:
+            factor, t = self.definition.template.factor_at(node, self.length), node.position or 0
+            refs = factor.parents if factor else ()
+            self._places[node] = factor, tuple([ref.node(t, self.length) for ref in refs])
+        return self._places[node]
 
     @cached_property
     def _by_title(self) -> dict[Hashable, Node]:

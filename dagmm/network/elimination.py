@@ -1,0 +1,165 @@
+"""Variable elimination on the tables of single nodes.
+
+A plan pays for itself by being repeated along a chain. In an imported or a short network nothing
+repeats, and planning would cost more than the answer, so the nodes are eliminated as they come.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Collection, Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.engine.einsum.contract import eliminate
+from dagmm.errors import ImpossibleEvidence
+from dagmm.graph import Node
+from dagmm.inference.pattern import end_weights
+from dagmm.inference.terms import logarithm
+from dagmm.limits import check_entries
+from dagmm.network.evidence import Values
+from dagmm.network.structure import Structure
+
+Adjacent = dict[int, set[int]]
+_Potential = tuple[Sequence[int], Floats]
+
+
+def greedy_order(adjacent: Adjacent, cost: Callable[[int], Any]) -> Iterator[tuple[int, set[int]]]:
+    """Empty the graph, cheapest node first, and yield each node with its neighbours at the time."""
+    costs = {node: cost(node) for node in adjacent}
+    queue = sorted((own, node) for node, own in costs.items())
+    while adjacent:
+        own, node = heapq.heappop(queue)
+        if node in adjacent and own == costs[node]:
+            neighbours = adjacent.pop(node)
+            for other in neighbours:
+                adjacent[other] |= neighbours
+                adjacent[other] -= {node, other}
+            for other in neighbours:
+                costs[other] = cost(other)
+                heapq.heappush(queue, (costs[other], other))
+            yield node, neighbours
+
+
+def no_chance() -> ImpossibleEvidence:
+    return ImpossibleEvidence(
+        "The evidence has probability zero. Check it against the zeros of the network's tables."
+    )
+
+
+class Elimination:
+    """The log tables that bear on the unobserved nodes `asked`, cut down to the given `values`.
+
+    Nodes are numbered, and `asked` come first.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        asked: Sequence[Node],
+        values: Values,
+        intervened: Collection[Node],
+    ) -> None:
+        self.asked = len(asked)
+        self.numbers = {node: number for number, node in enumerate(asked)}
+        self.sizes: dict[int, int] = {}
+        self.potentials: list[_Potential] = []
+        ends = end_weights(structure.definition) if structure.definition else {}
+        for name, weights in ends.items():
+            self._add([structure.last(name)], logarithm(weights), values)
+        for node in structure.ancestors([*asked, *values, *map(structure.last, ends)], intervened):
+            if node not in intervened:
+                self._add(*structure.logs(node), values)
+
+    @np.errstate(divide="ignore")
+    def joint(self) -> Floats:
+        """Return the posterior of the asked nodes, with an axis for each."""
+        sizes = [self.sizes[node] for node in range(self.asked)]
+        check_entries(prod(sizes), "This joint", "Ask about fewer nodes at a time.")
+        order = [node for node in self._order() if node >= self.asked]
+        buckets = self._buckets([*order, *range(self.asked)])
+        for bucket in buckets[: len(order)]:
+            self._pass_on(buckets, *_product(bucket), "sum")
+        logs = _product([potential for bucket in buckets[len(order) :] for potential in bucket])[1]
+        if (peak := logs.max()) == -np.inf:
+            raise no_chance()
+        weights = np.exp(logs - peak)
+        return weights / weights.sum()
+
+    @np.errstate(divide="ignore")
+    def best(self) -> list[int]:
+        """Return the jointly best codes of the asked nodes."""
+        order = self._order()
+        buckets, choices = self._buckets(order), []
+        for node, bucket in zip(order, buckets, strict=False):
+            turns, logs = _product(bucket)
+            if node < self.asked:
+                choices.append((node, turns[1:], logs.argmax(axis=0)))
+            self._pass_on(buckets, turns, logs, "max" if node < self.asked else "sum")
+        if _product(buckets[-1])[1] == -np.inf:
+            raise no_chance()
+        codes = [0] * self.asked
+        for node, turns, best in reversed(choices):
+            codes[node] = int(best[tuple(codes[order[turn]] for turn in turns)])
+        return codes
+
+    def _add(self, nodes: Sequence[Any], logs: Floats, values: Values) -> None:
+        logs = logs[tuple([values.get(node, slice(None)) for node in nodes])]
+        numbers = self.numbers
+        free = [numbers.setdefault(node, len(numbers)) for node in nodes if node not in values]
+        self.sizes.update(zip(free, logs.shape, strict=True))
+        self.potentials.append((free, logs))
+
+    def _order(self) -> list[int]:
+        """Order the nodes by the size of the table that each leaves, with the asked ones last."""
+        adjacent: Adjacent = {node: set() for node in self.sizes}
+        for nodes, _ in self.potentials:
+            for node in nodes:
+                adjacent[node].update(other for other in nodes if other != node)
+
+        def cost(node: int) -> tuple[bool, float]:
+            around = adjacent[node]
+            size = prod(map(self.sizes.__getitem__, around)) if len(around) < 64 else np.inf
+            return node < self.asked, size
+
+        order = []
+        for node, neighbours in greedy_order(adjacent, cost):
+            check_entries(
+                self.sizes[node] * prod(map(self.sizes.__getitem__, neighbours)),
+                "A table on the way to this answer",
+                "Ask about fewer nodes or give more evidence.",
+            )
+            order.append(node)
+        return order
+
+    def _buckets(self, order: Sequence[int]) -> list[list[_Potential]]:
+        """Sort each table's axes by turn, and file it under its first. Constants go last."""
+        turn_of = {node: turn for turn, node in enumerate(order)}
+        buckets: list[list[_Potential]] = [[] for _ in range(len(order) + 1)]
+        for nodes, logs in self.potentials:
+            turns = [turn_of[node] for node in nodes]
+            if len(turns) > 1:
+                logs = logs.transpose(sorted(range(len(turns)), key=turns.__getitem__))
+            buckets[min(turns, default=-1)].append((sorted(turns), logs))
+        return buckets
+
+    @staticmethod
+    def _pass_on(
+        buckets: list[list[_Potential]], turns: Sequence[int], logs: Floats, operator: str
+    ) -> None:
+        rest = turns[1:]
+        buckets[rest[0] if rest else -1].append((rest, eliminate(logs, 1, operator)))
+
+
+def _product(potentials: Sequence[_Potential]) -> _Potential:
+    axes = sorted({axis for own, _ in potentials for axis in own})
+    total: Any = np.float64(0)
+    for own, logs in sorted(potentials, key=lambda potential: potential[1].size):
+        spread = len(own) < len(axes)
+        total = total + (
+            logs[tuple([slice(None) if a in own else None for a in axes])] if spread else logs
+        )
+    return axes, total
