@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from textwrap import indent
+from typing import Any
 
 import click
 
 import dagmm
 
-_VARIABLES = {"s": ["fair", "loaded"], "o": [1, 2, 3, 4, 5, 6]}
+_VARIABLES: dict[str, Any] = {"s": ["fair", "loaded"], "o": [1, 2, 3, 4, 5, 6]}
 _FAIR, _LOADED = [1 / 6] * 6, [0.08] * 5 + [0.6]
 
 
 @click.command()
 def demo() -> None:
     """Declare two models, rewrite them, compile one and decode."""
-    casino = "A casino swaps between a fair and a loaded die (s). Only the throws (o) are seen."
-    click.echo(casino)
+    click.echo("A casino swaps between a fair and a loaded die (s). Only the throws (o) are seen.")
 
     _heading("1. The throw depends on the previous die too (Xue and Titterington's equation 22)")
     _reverse(_state_dependent(), "s[t] -> o[t]")
@@ -75,7 +76,7 @@ def _reverse(model: dagmm.Model, edge: str) -> dagmm.Model:
     return rewritten
 
 
-def _strip(states: list[str]) -> str:
+def _strip(states: Iterable[str]) -> str:
     return "".join("L" if state == "loaded" else "." for state in states)
 
 

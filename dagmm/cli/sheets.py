@@ -135,7 +135,7 @@ def _key(name: str) -> str:
 def _find(header: Sequence[str], wanted: Collection[str], file: str) -> dict[str, int]:
     """Match names to columns: as spelt, or else whatever the case and spacing."""
     header = [cell.strip() for cell in header]
-    found = {}
+    found: dict[str, int] = {}
     for name in wanted:
         matches = [i for i, cell in enumerate(header) if cell == name] or [
             i for i, cell in enumerate(header) if _key(cell) == _key(name) and cell not in wanted

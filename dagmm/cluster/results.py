@@ -99,10 +99,10 @@ def query(shards: Shards, answer: partial[Any]) -> Any:
 def _array(shards: Shards, results: Sequence[Delayed], get: Callable[[Any], Any]) -> da.Array:
     parts = each(get, results)
     meta = shards.runner.map(no_rows, parts[:1])[0]
-    chunks = holding(shards.routes.to_partitions(parts), shards.routes, results)
+    chunks: Any = holding(shards.routes.to_partitions(parts), shards.routes, results)
     # Built from its graph, because `concatenate` would drop the chunks of empty partitions.
     name = f"dagmm-{uuid4().hex}"
-    layer = {(name, i, *[0] * (meta.ndim - 1)): chunk.key for i, chunk in enumerate(chunks)}
+    layer: Any = {(name, i, *[0] * (meta.ndim - 1)): chunk.key for i, chunk in enumerate(chunks)}
     graph = HighLevelGraph.from_collections(name, layer, chunks)
     return da.Array(graph, name, (tuple(shards.routes.sizes), *zip(meta.shape[1:])), meta=meta)
 

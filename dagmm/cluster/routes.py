@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from dagmm.errors import DataError
 
 
 class Piece(NamedTuple):
-    """Some `rows` of one partition, which stand from `start` to `stop` in one shard."""
+    """Some of one partition's sequences, whose rows stand from `start` to `stop` in one shard."""
 
     partition: int
     shard: int
-    rows: Delayed
+    sequences: Ints
     start: int
     stop: int
 
@@ -52,7 +53,7 @@ class Routes:
         turns = np.cumsum(spread) - spread + np.arange(len(ids)) % spread
         used, homes = np.unique_inverse(holders[np.argsort(numbers, kind="stable")][turns])
 
-        self._layouts = layouts  # held for the tasks that find rows in them
+        self._layouts = layouts
         self.ids = ids.tolist()
         self.bounds = np.append(0, np.cumsum(np.bincount(numbers, counts), dtype=np.int64))
         self.members = np.split(
@@ -67,23 +68,20 @@ class Routes:
                 chosen, earlier = shards == shard, self._to_shard[shard]
                 start = earlier[-1].stop if earlier else 0
                 stop = start + int(censuses[partition][1][chosen].sum())
-                rows = delayed(_rows)(layouts[partition], np.flatnonzero(chosen))
-                earlier.append(Piece(partition, shard, rows, start, stop))
+                earlier.append(Piece(partition, shard, np.flatnonzero(chosen), start, stop))
                 self._to_partition[partition].append(earlier[-1])
 
     def to_shards(self, partitions: Sequence[Delayed]) -> list[Delayed]:
         """Return each shard's table. A sequence's rows keep their order."""
         return [
-            delayed(_join)(*(delayed(_take)(partitions[p.partition], p.rows) for p in pieces))
+            delayed(_join)(*(self._task(_take, partitions[p.partition], p) for p in pieces))
             for pieces in self._to_shard
         ]
 
     def to_partitions(self, shards: Sequence[Delayed]) -> list[Delayed]:
         """Return arrays or tables with a row for each of a shard's, as the partitions have them."""
         return [
-            delayed(_restore)(
-                *(delayed(_cut)(shards[p.shard], p.start, p.stop, p.rows) for p in pieces)
-            )
+            delayed(_restore)(*(self._task(_cut, shards[p.shard], p) for p in pieces))
             if pieces
             else delayed(no_rows)(shards[0])
             for pieces in self._to_partition
@@ -93,22 +91,25 @@ class Routes:
         """Join arrays that have an entry for each of a shard's sequences."""
         return _restore(*zip(parts, self.members, strict=True))
 
+    def _task(self, function: Callable[..., Any], values: Delayed, piece: Piece) -> Delayed:
+        return delayed(partial(function, piece))(values, self._layouts[piece.partition])
 
-def _rows(layout: Layout, sequences: Ints) -> Ints:
-    chosen = np.isin(np.arange(len(layout.bounds) - 1), sequences)
+
+def _rows(piece: Piece, layout: Layout) -> Ints:
+    chosen = np.isin(np.arange(len(layout.bounds) - 1), piece.sequences)
     return np.flatnonzero(layout.restore(np.repeat(chosen, np.diff(layout.bounds))))
 
 
-def _take(table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    return table if len(rows) == len(table) else table.take(rows)
+def _take(piece: Piece, table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    return table if piece.stop - piece.start == len(table) else table.take(_rows(piece, layout))
 
 
 def no_rows(values: Any) -> Any:
     return values.take([], axis=0)
 
 
-def _cut(values: Any, start: int, stop: int, places: Ints) -> tuple[Any, Ints]:
-    return getattr(values, "iloc", values)[start:stop], places
+def _cut(piece: Piece, values: Any, layout: Layout) -> tuple[Any, Ints]:
+    return getattr(values, "iloc", values)[piece.start : piece.stop], _rows(piece, layout)
 
 
 def _join(*parts: Any) -> Any:

@@ -8,10 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 from dask.delayed import Delayed
+from dask.sizeof import sizeof
+from dask.utils import funcname
 
+from dagmm.data import Dataset, Result
 from dagmm.errors import ParameterError
 from dagmm.wording import show
 
@@ -42,8 +46,8 @@ class Runner:
 
 def each(function: Callable[..., Any], items: Sequence[Delayed], *args: Any) -> list[Delayed]:
     """Return the tasks `function(item, *args)`. The arguments are sent once, not once a task."""
-    bound = whole(partial(_call, function, args))
-    return [bound(item) for item in items]
+    job, name = whole((function, args)), funcname(function).strip("_")
+    return [dask.delayed(_call)(job, item, dask_key_name=f"{name}-{uuid4()}") for item in items]
 
 
 def whole(value: Any) -> Delayed:
@@ -71,5 +75,12 @@ def _unwrap(value: Any, *_: Any) -> Any:
     return value
 
 
-def _call(function: Callable[..., Any], args: Sequence[Any], item: Any) -> Any:
+def _call(job: tuple[Callable[..., Any], Sequence[Any]], item: Any) -> Any:
+    function, args = job
     return function(item, *args)
+
+
+@sizeof.register((Dataset, Result))
+def _size(value: Dataset | Result) -> int:
+    """Unless told, Dask takes these for a few bytes, and moves them between workers freely."""
+    return sizeof(value.columns if isinstance(value, Dataset) else vars(value))

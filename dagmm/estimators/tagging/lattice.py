@@ -82,7 +82,8 @@ class Lattice:
 
     def expected(self) -> tuple[float, Floats]:
         """Return the log of the paths' total weight, and its gradient: each term's mean."""
-        scores, sums = engine.expected(self.chain, self.data, "repeatable")
+        # Weights are learnt on few rows, in less time than a kernel takes to compile.
+        scores, sums = engine.expected(self.chain, self.data, "einsum")
         means: dict[str, Any] = {
             name: value for found in sums.values() for name, value in found.items()
         }

@@ -1,0 +1,64 @@
+site_name: dagmm
+site_description: Hidden Markov models and their variants, written as formulas and compiled.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - admonition
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_options: { warnings: false }
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+nav:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Declare and fit:
+      - Your own variants: variants.md
+      - Formulas: formulas.md
+      - Data: data.md
+      - Families: families.md
+      - Learning: learning.md
+      - Inference: inference.md
+      - Model gallery: gallery.md
+  - Rewrite and prove:
+      - Equivalence: equivalence.md
+      - The paper, checked: paper.md
+      - Unrolled networks: networks.md
+  - Tag and classify:
+      - Estimators: estimators.md
+      - Criteria compared: criteria.md
+  - Tools:
+      - The command: command.md
+      - Pictures: pictures.md
+      - Files: files.md
+      - Dask: dask.md
+      - Coming from hmmlearn: hmmlearn.md
+  - Reference:
+      - API: api.md
+      - The compiler: compiler.md
+      - Limits: limits.md
+      - Benchmarks: benchmarks.md
+      - Contributing: contributing.md
