@@ -58,3 +58,18 @@ def test_a_count_takes_the_middle_of_its_step():
 def test_labels_have_no_residuals():
     with pytest.raises(dagmm.DataError, match="ordered values"):
         zoo.standard(2, 2).randomize(0).residuals([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("family", "params", "value", "expected"),
+    [
+        (dagmm.Gaussian(), {"mean": 1, "cov": 4}, 61, 30),
+        (dagmm.Gaussian(), {"mean": 1, "cov": 4}, -59, -30),
+        (dagmm.GaussianMixture(1), {"weight": [1], "mean": [0], "cov": [1]}, 12, 12),
+        (dagmm.Gamma(), {"shape": 1, "scale": 1}, 100, stats.norm.isf(np.exp(-100))),
+        (dagmm.Poisson(), {"rate": 2}, 40, stats.norm.isf(stats.poisson.sf([39, 40], 2).mean())),
+    ],
+)
+def test_outliers_keep_their_size_in_either_tail(family, params, value, expected):
+    model = dagmm.Model("P(o[t])", {"o": family}, {"P(o[t])": params})
+    assert model.residuals([value])["o"] == pytest.approx([expected])

@@ -112,6 +112,10 @@ class Family:
         """Return P(X <= value) for each row, configuration and column, as (rows, C, D)."""
         raise self._lacks("cdf", "residuals and quantiles")
 
+    def survival(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        """Return P(X > value), as `cdf` is laid out. Override it to keep the far tail's digits."""
+        return 1 - self.cdf(params, values, inputs)
+
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         """Return the mean and the variance of each column, each (rows, C, D)."""
         raise self._lacks("moments", "forecasts")

@@ -13,6 +13,7 @@ from dagmm.families.base import Family, Params, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.normal import has_gaps
+from dagmm.families.spread import spread
 from dagmm.families.table import ratio
 
 
@@ -77,11 +78,16 @@ class ExponentialFamily(Family):
         return {"sums": sums.reshape(len(sums), -1, values.shape[1])}
 
     def summarize(self, values: Floats, inputs: Floats, count: int) -> Floats:
-        """Return the sums, (features, D), of one pseudo-observation."""
+        """Return the sums, (features, D), of one pseudo-observation.
+
+        It counts for less the further it lies from the data, so that it cannot widen or drag a
+        narrow state by more than one of the state's own values would.
+        """
         rows = np.asarray(self.pseudo_observations(values), dtype=float)
         rows = np.broadcast_to(rows.reshape(len(rows), -1), (len(rows), values.shape[1]))
         sums = self._features(rows).sum(1).reshape(-1, values.shape[1])
-        return ratio(sums, sums[0])
+        shares = [self._nearness(*pair, count) for pair in zip(rows.T, values.T, strict=True)]
+        return ratio(sums, sums[0]) * shares
 
     def initial(
         self,
@@ -136,6 +142,16 @@ class ExponentialFamily(Family):
             up, down = (self._expected({**params, name: array + h}, totals) for h in (step, -step))
             found[name] = ratio(up - down, 2 * step)
         return found
+
+    def _nearness(self, imagined: Floats, column: Floats, count: int) -> float:
+        """Return a state's variance over the imagined values' square distance, or at most 1."""
+        imagined, column = imagined[~np.isnan(imagined), None], column[~np.isnan(column), None]
+        if not len(column):
+            return 1.0
+        points, far = self.embed(column, column[:, :0]), self.embed(imagined, imagined[:, :0])
+        within = spread(points, points[:, :0], count).variance.sum()
+        apart = np.square(far - points.mean(0)).mean(0).sum()
+        return within / apart if 0 < within < apart else 1.0
 
     def _features(self, values: Floats, with_base: bool = False) -> Floats:
         """Return (features times D, rows), zero at gaps; the base term makes one more row."""

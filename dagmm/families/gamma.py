@@ -95,6 +95,12 @@ class Gamma(ExponentialFamily):
         (shape, scale, zero), x = _unpack(params), values[:, None]
         return np.where(x < 0, 0, zero + (1 - zero) * gammainc(shape, np.maximum(x, 0) / scale))
 
+    def survival(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        from scipy.special import gammaincc
+
+        (shape, scale, zero), x = _unpack(params), values[:, None]
+        return np.where(x < 0, 1, (1 - zero) * gammaincc(shape, np.maximum(x, 0) / scale))
+
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         shape, scale, zero = _unpack(params)
         mean = (1 - zero) * shape * scale

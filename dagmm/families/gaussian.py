@@ -96,6 +96,10 @@ class Gaussian(Family):
         mean, variance = self.moments(params, inputs)
         return ndtr((values[:, None] - mean) / np.sqrt(variance))
 
+    def survival(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        mirrored = {name: x if name == "cov" else -x for name, x in params.items()}
+        return self.cdf(mirrored, -values, inputs)
+
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         level, cov = self._canonical(params)
         mean = np.broadcast_to(level, (len(inputs), *level.shape))

@@ -94,6 +94,9 @@ class GaussianMixture(Family):
     def cdf(self, params: Params, values: Floats, inputs: Floats) -> Floats:
         return _average(params, self.part.cdf(self._parts(params), values, inputs))
 
+    def survival(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        return _average(params, self.part.survival(self._parts(params), values, inputs))
+
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         means, variances = self.part.moments(self._parts(params), inputs)
         mean = _average(params, means)

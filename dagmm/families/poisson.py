@@ -61,6 +61,12 @@ class Poisson(ExponentialFamily):
         counts = np.floor(values)[:, None]
         return np.where(counts < 0, 0, pdtr(counts, per_column(params, "rate")))
 
+    def survival(self, params: Params, values: Floats, inputs: Floats) -> Floats:
+        from scipy.special import pdtrc
+
+        counts = np.floor(values)[:, None]
+        return np.where(counts < 0, 1, pdtrc(counts, per_column(params, "rate")))
+
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         rate = per_column(params, "rate")
         return for_rows(inputs, rate, rate)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.arrays import Floats
+from dagmm.errors import DataError
 from dagmm.families import linear
 
+MAX_SIZE = 1e150
 FLOOR = 1e-8
 FLOOR_WITH_REPEATS = 1e-3
 FLOOR_OF_CONSTANT = 1e-4
@@ -19,6 +21,16 @@ class Spread(NamedTuple):
 
     variance: Floats
     floor: Floats
+
+
+def check_sizes(values: Floats) -> None:
+    """Refuse columns whose variances a float could not hold."""
+    sizes = np.fmax.reduce(abs(values), initial=0)
+    if (wrong := (sizes > MAX_SIZE) | ((sizes > 0) & (sizes < 1 / MAX_SIZE))).any():
+        raise DataError(
+            f"A real column's largest value is {sizes[wrong][0]:.3g}, and its variance would not "
+            f"fit in a float. Rescale it to between {1 / MAX_SIZE:g} and {MAX_SIZE:g}."
+        )
 
 
 def fill_gaps(values: Floats) -> Floats:
@@ -45,6 +57,7 @@ def spread(values: Floats, inputs: Floats, count: int) -> Spread:
     The overall variance would be far too large for states that lie well apart. A low quantile of
     the distances between pairs of rows sees only pairs from one state, and ignores outliers.
     """
+    check_sizes(values)
     left = unexplained(values, inputs)
     partners = np.random.default_rng(0).permutation(len(values))
     distances = np.sort(abs(left[partners] - np.roll(left[partners], 1, axis=0)), axis=0)

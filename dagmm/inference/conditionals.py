@@ -77,9 +77,12 @@ class Conditional:
         logs = self.family.log_density(self.family.prepare(self.params), inputs[:, :0], inputs)
         return np.einsum("nc,nck->nk", weights, np.exp(logs))
 
-    def mixed_cdf(self, weights: Floats, values: Floats, inputs: Floats) -> Floats:
-        """Return a real child's distribution function under these weights, as (rows, D)."""
-        return np.einsum("nc,ncd->nd", weights, self.family.cdf(self.params, values, inputs))
+    def mixed_cdf(
+        self, weights: Floats, values: Floats, inputs: Floats, upper: bool = False
+    ) -> Floats:
+        """Return a real child's distribution function, or its `upper` tail, as (rows, D)."""
+        tail = self.family.survival if upper else self.family.cdf
+        return np.einsum("nc,ncd->nd", weights, tail(self.params, values, inputs))
 
     def draw(self, data: Dataset, rows: Ints, rng: np.random.Generator) -> np.ndarray:
         """Draw the child given the parents in `data`, in the form of a column."""

@@ -162,7 +162,7 @@ class _Future:
     def _stretches(self, name: str, future: Ints) -> Iterator[Stretch]:
         window, placed = self.window, self.binding.placed
         governed = rows_by_factor(self.definition.template, name, window)
-        ahead = {f: np.intersect1d(rows, future) for f, rows in governed.items()}
+        ahead = {f: rows[np.isin(rows, future, kind="table")] for f, rows in governed.items()}
         conditionals = {
             f: Conditional(self.definition, f) for f, rows in ahead.items() if len(rows)
         }

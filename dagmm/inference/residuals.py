@@ -15,7 +15,7 @@ from dagmm.arguments import generator
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Scope
 from dagmm.data import Dataset, Result
-from dagmm.definition import Definition
+from dagmm.definition import Definition, Mask
 from dagmm.engine import Chain, Computed, Lookup, Slot, Term
 from dagmm.engine.banks import project
 from dagmm.errors import DataError
@@ -27,7 +27,7 @@ from dagmm.inference.scoring import log_likelihood, step_log_likelihood
 from dagmm.inference.sites import at_position
 
 _BLOCK_ROWS = 2**14
-_LEVELS = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
+_FAR = 1e-6  # past this, one minus the distribution function has too few digits
 
 
 class Residuals(Result):
@@ -65,14 +65,18 @@ def residuals(
     rng = None if seed is None else generator(seed)
     found = {}
     for name in names:
-        below, upto = _levels(definition, dataset, name, engine)
-        share = 0.5 if rng is None else rng.random(below.shape)
-        found[name] = ndtri(np.clip(below + share * (upto - below), *_LEVELS))
+        (before, after), upper = _levels(definition, dataset, name, engine)
+        share = 0.5 if rng is None else rng.random(before.shape)
+        scores = ndtri(np.maximum(before + share * (after - before), np.finfo(float).tiny))
+        found[name] = np.negative(scores, out=scores, where=upper)
     return found
 
 
-def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> Floats:
-    """Return P(below the value) and P(up to the value), given the earlier rows."""
+def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> tuple[Floats, Mask]:
+    """Return P(below the value) and P(up to the value), given the earlier rows.
+
+    Far in the upper tail, which the mask marks, they are replaced by their complements.
+    """
     # Even an observed static is an axis, since the first row brings its value.
     statics = [s for s in definition.template.statics if definition.families[s].discrete]
     binding, column = bind(definition, data, statics, early=True), data.columns[name]
@@ -81,17 +85,22 @@ def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> Fl
     scopes = [each.hidden_scope(binding.placed[each.factor]) for each in conditionals]
     joints = _predicted(definition, data, binding, name, scopes, engine)
     levels = np.full((2, *column.shape), np.nan)
+    upper = np.zeros(column.shape, bool)
     for each, joint, own in zip(conditionals, joints, governed.values(), strict=True):
         for start in range(0, len(own), _BLOCK_ROWS):
             rows = own[start : start + _BLOCK_ROWS]
             weights = each.weights(data, rows, binding.placed[each.factor], joint[rows])
             values, inputs = np.nan_to_num(column[rows]), each.inputs(data, rows)
-            levels[0, rows] = each.mixed_cdf(weights, np.nextafter(values, -np.inf), inputs)
-            levels[1, rows] = each.mixed_cdf(weights, values, inputs)
-    # A family on a circle wraps just below its lowest value.
-    levels[0] = np.minimum(*levels)
+            ends = np.nextafter(values, -np.inf), values
+            below, upto = (each.mixed_cdf(weights, end, inputs) for end in ends)
+            # A family on a circle wraps just below its lowest value.
+            levels[:, rows] = np.minimum(below, upto), upto
+            upper[rows] = far = upto > 1 - _FAR
+            if far.any():
+                tails = [each.mixed_cdf(weights, end, inputs, upper=True) for end in ends]
+                levels[:, rows] = np.where(far, tails, levels[:, rows])
     levels[:, np.isnan(column)] = np.nan
-    return levels
+    return levels, upper
 
 
 def _predicted(
