@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dagmm.arrays import Floats
 from dagmm.errors import ParameterError
 from dagmm.families import Categorical, Family, Params
 from dagmm.graph import Factor, Ref, Template
@@ -40,6 +41,7 @@ class Definition:
         stationary: start factors that follow from their repeating factor. `params` holds their
             current tables too.
         frozen: for a factor and parameter, True where fitting must leave the value alone.
+        theta: after `maximize`, the vector that the parameters follow from. Any change drops it.
         memo: what inference has derived from this value.
     """
 
@@ -50,10 +52,18 @@ class Definition:
     stationary: frozenset[Factor] = frozenset()
     ties: tuple[Tie, ...] = ()
     frozen: Mapping[tuple[Factor, str], Mask] = field(default_factory=dict)
+    theta: Floats | None = field(default=None, init=False)
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "memo": {}}
+
+    def built(self, build: Callable[[Floats], Definition], theta: Floats) -> Definition:
+        """Return a copy that knows it is `build(theta)`. Only `theta` survives pickling."""
+        twin = replace(self)
+        object.__setattr__(twin, "theta", theta.copy())
+        twin.memo["build"] = build
+        return twin
 
     def size(self, name: str) -> int:
         """Return how many labels a discrete variable has."""

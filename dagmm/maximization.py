@@ -12,7 +12,7 @@ from dagmm.arrays import Floats
 from dagmm.data import DataOptions, read
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
-from dagmm.learning.options import check_options
+from dagmm.learning.options import check_options, repeatable
 from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.progress import Progress
 from dagmm.learning.run import MAX_ITER, Run
@@ -33,13 +33,15 @@ def maximize(
 ) -> Model:
     """Return the model `build(theta)` that makes the data likeliest; `report.theta` is its theta.
 
+    Its `n_parameters`, `aic`, `bic` and `standard_errors` take theta to be all that is free.
+
     Args:
         build: from a vector to a model with all its parameters set, and always the same formula.
             Where it sets invalid ones, the search turns back.
         start: the first theta.
     """
     check_options("direct", max_iter, tol, None)
-    theta = np.atleast_1d(start)
+    theta, engine = np.atleast_1d(start), repeatable(engine)
     if theta.dtype.kind not in "iuf" or theta.ndim != 1 or not np.isfinite(theta).all():
         raise ParameterError(f"start is {show(start)}. Give a vector of finite numbers.")
 
@@ -53,6 +55,6 @@ def maximize(
     search, run = Parametrised(definition, theta.astype(float), dataset, engine), Run(first)
     with Progress(progress) as watch:
         search.climb(run, max_iter, tol, watch)
-    model = build(search.theta.copy()).copy()
+    model = Model.from_definition(definition(search.theta.copy()).built(definition, search.theta))
     model.report = run.report(dataset.columns, "direct", theta=search.theta)
     return model

@@ -9,11 +9,13 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.errors import Unsupported
 from dagmm.families.constraints import FROZEN
 from dagmm.families.coordinates import free_numbers
-from dagmm.families.linear import FRAME
+from dagmm.graph import Factor
 from dagmm.learning.blocks import make_blocks
 from dagmm.learning.direct import Space, unpenalised
+from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.starts import with_shapes
 from dagmm.limits import check_entries
 
@@ -24,6 +26,8 @@ _MAX_ENTRIES = 2**22
 
 def n_parameters(definition: Definition) -> int:
     """Count the degrees of freedom of the factors that long sequences use."""
+    if definition.theta is not None:
+        return len(definition.theta)
     definition, total = with_shapes(definition), 0
     for block in make_blocks(definition, definition.template.usual_factors):
         blank = {f: {n: np.zeros(s) for n, s in own.items()} for f, own in block.shapes.items()}
@@ -44,15 +48,13 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
     They come from the observed information, which is differences of the exact gradient, and the
     delta method. A parameter that is frozen has 0, and one that the data does not fix has inf.
     """
-    problem, start = unpenalised(definition, dataset, engine)
-    space = Space(problem, problem.evaluate(start))
+    space, unreached = _space(definition, dataset, engine)
     remedy = "Tie or freeze some parameters."
     check_entries(space.size**2, "The information matrix", remedy, _MAX_ENTRIES)
     layout = [
         (factor, name, array)
-        for factor, arrays in start.params.items()
+        for factor, arrays in definition.params.items()
         for name, array in arrays.items()
-        if name not in FRAME
     ]
     ends = np.cumsum([array.size for *_, array in layout])
     check_entries(space.size * int(ends[-1]), "The parameters' Jacobian", remedy)
@@ -62,15 +64,20 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
         return np.nan_to_num(np.concatenate([params[f][name].ravel() for f, name, _ in layout]))
 
     information, jacobian = np.zeros((space.size,) * 2), np.zeros((space.size, ends[-1]))
+    free = np.ones(space.size, bool)
     for row, step in enumerate(np.eye(space.size) * _STEP):
-        information[row] = (space.objective(-step)[1] - space.objective(step)[1]) / (2 * _STEP)
+        (low, before), (high, after) = space.objective(-step), space.objective(step)
+        if min(low, high) == -np.inf:  # on a bound of `build`, so held there
+            free[row] = False
+            continue
+        information[row] = (before - after) / (2 * _STEP)
         jacobian[row] = (values(step) - values(-step)) / (2 * _STEP)
+    information = np.where(np.outer(free, free), information, np.eye(space.size))
     sizes, axes = np.linalg.eigh((information + information.T) / 2)
     along, firm = np.square(axes.T @ jacobian), sizes > _FLAT
     errors = np.sqrt((along[firm] / sizes[firm, None]).sum(0))
     errors[along[~firm].sum(0) > 1e-4 * along.sum(0)] = np.inf
-    unreached = {f for block in problem.blocks if block not in space.parts for f in block.leading}
-    params: dict = {factor: {} for factor in start.params}
+    params: dict = {factor: {} for factor in definition.params}
     for (factor, name, array), own in zip(layout, np.split(errors, ends[:-1]), strict=True):
         params[factor][name] = own.reshape(array.shape)
         if factor in unreached:
@@ -80,3 +87,21 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
                 where=~definition.frozen.get((factor, name), np.False_),
             )
     return replace(definition, params=params)
+
+
+def _space(
+    definition: Definition, dataset: Dataset, engine: str
+) -> tuple[Space | Parametrised, set[Factor]]:
+    """Return coordinates for what is free, and the factors that the data never reaches."""
+    if definition.theta is None:
+        problem, start = unpenalised(definition, dataset, engine)
+        space = Space(problem, problem.evaluate(start))
+        return space, {f for b in problem.blocks if b not in space.parts for f in b.leading}
+    if "build" not in definition.memo:
+        raise Unsupported(
+            "This copy of a model from `maximize` has lost its `build`, which standard errors "
+            "need. Call maximize(build, model.report.theta, data) again."
+        )
+    search = Parametrised(definition.memo["build"], definition.theta, dataset, engine)
+    search.recentre(search.latest)
+    return search, set()

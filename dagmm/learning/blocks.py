@@ -146,12 +146,15 @@ class Block:
 
 def make_blocks(definition: Definition, factors: Iterable[Factor] | None = None) -> list[Block]:
     """Group the factors that have parameters of their own, and work out their constraints."""
-    chosen = definition.template.factors if factors is None else factors
-    groups = {factor: (factor,) for factor in chosen if factor not in definition.stationary}
-    for tie in definition.ties:
-        merged = tuple(dict.fromkeys(f for tied in tie.factors for f in groups.get(tied, ())))
-        groups |= dict.fromkeys(merged, merged)
-    return [_block(definition, group) for group in dict.fromkeys(groups.values())]
+    chosen = tuple(definition.template.factors if factors is None else factors)
+    if (key := ("blocks", chosen)) not in definition.memo:
+        groups: dict[Factor, tuple[Factor, ...]]
+        groups = {factor: (factor,) for factor in chosen if factor not in definition.stationary}
+        for tie in definition.ties:
+            merged = tuple(dict.fromkeys(f for tied in tie.factors for f in groups.get(tied, ())))
+            groups |= dict.fromkeys(merged, merged)
+        definition.memo[key] = [_block(definition, g) for g in dict.fromkeys(groups.values())]
+    return definition.memo[key]
 
 
 def assemble(definition: Definition, updates: Mapping[Factor, Params]) -> Definition:

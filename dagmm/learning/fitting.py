@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dagmm.arguments import generator
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence
 from dagmm.learning.blocks import finished, framed, make_blocks
 from dagmm.learning.direct import climb
-from dagmm.learning.options import check_options, generator, read_prior, with_frozen
+from dagmm.learning.options import check_options, read_prior, repeatable, with_frozen
 from dagmm.learning.priors import with_priors
 from dagmm.learning.problem import Problem
 from dagmm.learning.progress import Progress
@@ -61,8 +63,8 @@ def fit(
         method: "em" (Baum-Welch), "viterbi", or "direct" (L-BFGS on the exact gradient). With a
             stationary start, "em" becomes "direct".
         max_iter: the most updates; 1,000 by default.
-        tol: stop when an update gains less than this; by default 1e-8 for each row. With 0, all
-            `max_iter` updates run.
+        tol: stop when an update gains less than this; by default 1e-8 for each row, and EM that
+            proves slow is then extrapolated. With 0, all `max_iter` updates run.
         restarts: how many starts to try. The first has the parameters already set, and the others
             redraw all that is not frozen. By default only unset parameters are drawn, again and
             again until the best optimum keeps recurring.
@@ -73,15 +75,19 @@ def fit(
         seed: for the starts. NumPy's global generator is never used.
         progress: whether to show a bar, or a function to call with each objective. By default a
             bar appears on a terminal after two seconds.
-        engine: as for inference.
+        engine: as for inference, except that "auto" counts only this fit's own work. The engines
+            round differently, and earlier calls must not change the result.
     """
     check_options(method, max_iter, tol, restarts)
+    engine = repeatable(engine)
     source = Local(data) if isinstance(data, Dataset) else data
     rows, max_iter = int(source.bounds[-1]), max_iter or MAX_ITER
     method = "direct" if method == "em" and definition.stationary else method
     definition = with_frozen(with_shapes(definition), freeze)
     blocks = with_priors(definition, make_blocks(definition), source, read_prior(definition, prior))
     problem = Problem(source, blocks, engine, method == "viterbi")
+    leaps = method == "em" and tol is None
+    proceed = climb if method == "direct" else partial(Run.iterate, leaps=leaps)
     definition = framed(definition, blocks)
     template, seen = definition.template, _census(source)
     parents = [n for n in template.modelled if definition.families[n].discrete]
@@ -114,7 +120,7 @@ def fit(
                 if len(excerpt.rows) < rows or method == "direct":
                     runs[0] = Run(runs[0].definition)
             run = runs[0]
-            _finish(run, problem, method, 1 if counted else max_iter, tol, watch)
+            _finish(run, problem, proceed, 1 if counted else max_iter, tol, watch)
         except KeyboardInterrupt:
             if not runs:
                 raise
@@ -123,10 +129,14 @@ def fit(
 
 
 def _finish(
-    run: Run, problem: Problem, method: str, max_iter: int, tol: float, watch: Watcher
+    run: Run,
+    problem: Problem,
+    proceed: Callable[..., None],
+    max_iter: int,
+    tol: float,
+    watch: Watcher,
 ) -> None:
     """Climb on the whole data. Zeros that an earlier fit left give way to a prior, or to data."""
-    proceed = climb if method == "direct" else Run.iterate
     blocks = problem.blocks
     if not run.history:
         smoothed = [f for block in blocks if block.prior.weight.any() for f in block.leading]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from dagmm.arguments import check_count
 from dagmm.arrays import Floats
 from dagmm.definition import Definition, Mask
 from dagmm.errors import ParameterError
@@ -24,19 +25,15 @@ def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:
     if method not in METHODS:
         raise ParameterError(f"method is {show(method)}. {choices(method, METHODS)}")
     for name, count, least in ("max_iter", max_iter, 1), ("restarts", restarts, 0):
-        if count is not None and (not isinstance(count, Integral) or int(count) < least):
-            raise ParameterError(f"{name} is {show(count)}. Give a whole number, at least {least}.")
+        if count is not None:
+            check_count(name, count, least)
     if tol is not None and not (isinstance(tol, Real) and float(tol) >= 0):
         raise ParameterError(f"tol is {show(tol)}. Give a gain in the objective of at least 0.")
 
 
-def generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise ParameterError(
-            f"seed is {show(seed)}. Give a whole number of at least 0, or a NumPy generator."
-        ) from None
+def repeatable(engine: str) -> str:
+    """Return an engine whose choices, and so whose rounding, owe nothing to earlier calls."""
+    return "repeatable" if engine == "auto" else engine
 
 
 def read_prior(definition: Definition, prior: Any) -> dict[Factor, Floats]:

@@ -35,6 +35,15 @@ class Parametrised:
         self.build, self.theta, self.dataset, self.engine = build, start, dataset, engine
         self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, engine)
         self.latest, self.scale = self.problem.evaluate(definition), np.ones(len(start))
+        self.origin, self.size = start, len(start)
+
+    def recentre(self, point: Point) -> None:
+        """Put the origin of the coordinates at `theta`, with about one standard error as unit."""
+        self.origin = self.theta
+        self.scale = np.array([self._scale(axis, point) for axis in range(self.size)])
+
+    def definition(self, vector: Floats) -> Definition:
+        return self.build(self.origin + self.scale * vector)
 
     def climb(self, run: Run, max_iter: int, tol: float, watch: Watcher) -> None:
         """Move `theta` to a maximum."""
@@ -43,19 +52,12 @@ class Parametrised:
         def on_step(vector: Floats, value: float) -> None:
             nonlocal point
             run.advance(point, self.latest.definition)
-            point, self.theta = self.latest, origin + self.scale * vector
+            point, self.theta = self.latest, self.origin + self.scale * vector
             watch(run.objective)
 
         while (done := len(run.history)) < max_iter:
-            origin = self.theta
-            self.scale = np.array([self._scale(axis, point) for axis in range(len(origin))])
-            _, top = ascend(
-                lambda vector, origin=origin: self._objective(origin + self.scale * vector),  # type: ignore[misc]
-                len(origin),
-                min(max_iter - done, _ROUND),
-                tol,
-                on_step,
-            )
+            self.recentre(point)
+            _, top = ascend(self.objective, self.size, min(max_iter - done, _ROUND), tol, on_step)
             if top or len(run.history) == done:
                 run.history = run.history or [point.objective]
                 run.reason = CONVERGED if top else STALLED
@@ -70,7 +72,9 @@ class Parametrised:
         except (ParameterError, OverflowError):
             return None
 
-    def _objective(self, theta: Floats) -> tuple[float, Floats]:
+    def objective(self, vector: Floats) -> tuple[float, Floats]:
+        """Return the log-likelihood and its gradient, and keep the point as `latest`."""
+        theta = self.origin + self.scale * vector
         gradient, definition = np.zeros(len(theta)), self._definition(theta)
         if definition is None:
             return -np.inf, gradient

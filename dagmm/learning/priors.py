@@ -51,9 +51,10 @@ def with_priors(
                 weights[factor][""] += _catch_all(definition, source, factor)
         weight = block.gather(weights)[""]
         # Configurations that share everything share one prior.
-        names, ones = block.shapes[block.first], np.ones(block.count)
-        sharing = np.min([block.constraints.pool(name, ones) for name in names], axis=0)
-        result.append(replace(block, prior=Prior((weight.T / sharing).T, summary), frame=own_frame))
+        if block.constraints.leaders:
+            names, ones = block.shapes[block.first], np.ones(block.count)
+            weight = (weight.T / np.min([block.constraints.pool(n, ones) for n in names], 0)).T
+        result.append(replace(block, prior=Prior(weight, summary), frame=own_frame))
     return result
 
 

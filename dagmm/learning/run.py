@@ -11,6 +11,7 @@ import numpy as np
 
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
+from dagmm.learning.extrapolation import Extrapolation
 from dagmm.learning.problem import Point, Problem
 
 CONVERGED = "converged"
@@ -20,6 +21,7 @@ FELL = "objective fell"
 STALLED = "no step gains"
 INTERRUPTED = "interrupted"
 MAX_ITER = 1000
+_PLAIN_UPDATES = 30
 _UNUSED = 1e-3  # expected rows
 _ROUNDING = 1e-10  # relative to the objective
 
@@ -94,11 +96,19 @@ class Run:
         self.definition, self.last = definition, point
         self.history.append(point.objective)
 
-    def iterate(self, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:
-        """Alternate E- and M-steps, until the history has `max_iter` entries or gains are small."""
+    def iterate(
+        self, problem: Problem, max_iter: int, tol: float, watch: Watcher, leaps: bool = False
+    ) -> None:
+        """Alternate E- and M-steps, until the history has `max_iter` entries or gains are small.
+
+        With `leaps`, a climb that has proved slow is extrapolated after every second update.
+        """
         self.reason = ITERATION_CAP
+        extrapolation = Extrapolation(problem)
         while len(self.history) < max_iter:
-            point = problem.evaluate(self.definition)
+            slow = leaps and len(self.history) >= _PLAIN_UPDATES
+            leap = extrapolation.leap(self.definition, self.objective + tol) if slow else None
+            point = leap or problem.evaluate(self.definition)
             slack = _ROUNDING * (abs(point.objective) + problem.source.bounds[-1])
             # The first update may lose, when it lifts a variance that was set below its floor.
             fell = not point.objective >= self.objective - slack

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from dagmm.arguments import generator
 from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families import Params, Prior, unflatten
 from dagmm.graph import Factor
 from dagmm.learning.blocks import Block, assemble, finished, make_blocks
-from dagmm.learning.options import generator
 from dagmm.learning.rows import Positions
 
 _WEIGHT_ENTRIES = 2**21

@@ -1,5 +1,7 @@
 """Parameter counts, standard errors, `select` and `maximize`."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -111,3 +113,19 @@ def test_select_scores_every_order_of_autoregression_on_the_same_rows():
     noise = np.random.default_rng(0).normal(size=200) * 1e9  # each row scored costs 22
     models = [dagmm.zoo.autoregressive(1, order=order) for order in (3, 1)]
     assert dagmm.select(models, noise).report.candidates[0].name == 1
+
+
+def test_after_maximize_only_theta_is_free():
+    path, values = regimes(means=(-3, 3))
+    data = {"s": path, "o": values}
+
+    def build(theta):
+        return hmm(dagmm.Gaussian(), {"mean": [-theta[0], theta[0]], "cov": [1, 1]})
+
+    model = dagmm.maximize(build, [1], data)
+    assert model.aic(data) == pytest.approx(2 - 2 * model.log_likelihood(data))
+    errors = model.standard_errors(data)[EMIT]
+    assert errors["mean"] == pytest.approx([len(values) ** -0.5] * 2)
+    assert errors["cov"].tolist() == [0, 0]
+    assert pickle.loads(pickle.dumps(model)).n_parameters == 1
+    assert model.fit(data).n_parameters == 7

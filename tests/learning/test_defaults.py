@@ -169,3 +169,30 @@ def test_shards_give_the_local_result():
         for held in (reading.dataset, Halves(reading.dataset))
     )
     assert_allclose(flat(sharded), flat(local), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("family", "draw"),
+    [
+        (dagmm.Poisson(), lambda rng, path: rng.poisson(1e9 + 1e6 * path)),
+        (dagmm.Gamma(), lambda rng, path: rng.gamma(1e4, 1 + 9 * path)),
+        (dagmm.VonMises(), lambda rng, path: rng.vonmises(2 * path, 5000)),
+    ],
+)
+def test_the_prior_is_weak_for_narrow_states_of_any_family(family, draw):
+    values = draw(np.random.default_rng(0), regimes()[0])
+    default, plain = (dagmm.zoo.standard(2, family).fit(values, prior=p) for p in (None, 0))
+    assert default.log_likelihood(values) == pytest.approx(plain.log_likelihood(values), abs=0.5)
+
+
+@pytest.mark.parametrize("scale", [1e200, 1e-200])
+def test_values_whose_variance_no_float_holds_are_refused(scale):
+    with pytest.raises(dagmm.DataError, match="Rescale"):
+        dagmm.zoo.standard(2, dagmm.Gaussian()).fit(regimes()[1] * scale)
+
+
+def test_earlier_calls_do_not_change_a_fit():
+    values, model = regimes()[1], dagmm.zoo.standard(2, dagmm.Gaussian())
+    on_numpy = flat(model.copy().fit(values, engine="einsum"))
+    model.copy().fit(values, engine="jit")
+    assert np.array_equal(flat(model.fit(values)), on_numpy)

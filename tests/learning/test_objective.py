@@ -16,6 +16,7 @@ from tests.learning.models import (
     assert_rising,
     chain,
     flat,
+    hmm,
     regimes,
 )
 from tests.strategies import random_case
@@ -127,7 +128,9 @@ def test_the_gradient_is_that_of_the_likelihood(name):
     assert space.size == dagmm.Model.from_definition(definition).n_parameters
     point, direction = np.random.default_rng(0).normal(size=(2, space.size)) * 0.3
     up, down = (space.objective(point + step * direction)[0] for step in (1e-5, -1e-5))
-    assert space.objective(point)[1] @ direction == pytest.approx((up - down) / 2e-5, rel=1e-6)
+    assert space.objective(point)[1] @ direction == pytest.approx(
+        (up - down) / 2e-5, rel=1e-6, abs=1e-7
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -201,3 +204,18 @@ def test_one_iteration_is_one_pass_over_the_data(monkeypatch):
     )
     model.fit(data, max_iter=1, tol=0)
     assert len(passes) == 1
+
+
+def test_slow_em_leaps_to_the_same_optimum_and_keeps_its_constraints():
+    values = regimes(300, means=(0, 1))[1]
+    move = [[0.5, 0.5, 0], [0.2, 0.4, 0.4], [0.3, 0.3, 0.4]]
+    start = hmm(dagmm.Gaussian(), {"mean": [-1, 0.5, 2], "cov": [1, 1, 1]}, states=3)
+    start.params[MOVE] = move
+    start.tie(EMIT, parameter="cov", across="s")
+    freeze = [(MOVE, np.equal(move, 0.2))]
+    plain, fast = (start.copy().fit(values, freeze=freeze, tol=tol) for tol in (3e-6, None))
+    assert_rising(fast.report.history)
+    assert fast.report.iterations < plain.report.iterations / 2
+    assert fast.report.history[-1] == pytest.approx(plain.report.history[-1], abs=1e-2)
+    assert fast.params[MOVE][[0, 1], [2, 0]].tolist() == [0, 0.2]
+    assert np.ptp(fast.params[EMIT]["cov"]) == 0

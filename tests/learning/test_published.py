@@ -1,5 +1,8 @@
 """Published fits, reached by the examples from no hand-picked start."""
 
+import runpy
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -94,3 +97,20 @@ def test_elk(real_data):
     assert model.log_likelihood(data, by="sequence") == pytest.approx(-1884.7805, abs=1e-4)
     fitted = elk.declare().fit(data, by="sequence", prior=0)
     assert fitted.log_likelihood(data, by="sequence") > -1884.7805
+
+
+@pytest.mark.parametrize(
+    ("example", "printed"),
+    [
+        (biofam, "log L -1"),
+        (earthquakes, "log L -329.46028"),
+        (elk, "log L -1884.7"),
+        (geyser, "log L -1051.13"),
+        (hamilton, "log L -181.26339"),
+        (speed, "log L -248.972"),
+    ],
+)
+def test_an_example_runs_as_a_script(real_data, example, printed, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [example.__file__, str(real_data)])
+    runpy.run_path(example.__file__, run_name="__main__")
+    assert printed in capsys.readouterr().out
