@@ -20,9 +20,9 @@ from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import MISSING, DataOptions, Layout, Reading, read
 from dagmm.data.alphabet import choose_labels, tally
 from dagmm.data.columns import as_column
+from dagmm.data.forms import as_table
 from dagmm.data.layout import key_names, lay_out
 from dagmm.data.reading import warn_unseen
-from dagmm.data.forms import as_table
 from dagmm.declaration import with_families
 from dagmm.definition import Definition
 from dagmm.errors import DataError, FileError, Unsupported

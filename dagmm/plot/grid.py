@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dagmm.errors import ParameterError
 from dagmm.graph import Node, Ref, Template
 from dagmm.model import Model
+from dagmm.observed import usually_observed
 from dagmm.plot.canvas import ACCENT, FAINT, INK, SHADE, Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, draw_together, text_width
 
@@ -104,18 +105,13 @@ def as_model(model: Model | str) -> Model:
 
 def observed_names(model: Model, observed: Collection[str] | None) -> frozenset[str]:
     """Return the variables named, checked, or else those that data usually holds."""
-    graph, families = model.definition.template, model.definition.families
+    graph = model.definition.template
     if observed is not None:
         names = frozenset([observed] if isinstance(observed, str) else observed)
         if unknown := sorted(names.difference(graph.names)):
             raise ParameterError(f"{unknown[0]!r} is not a variable. Choose from {graph.names}.")
         return names
-    causes = {p.name for f in graph.written for p in f.parents if p.name != f.name}
-    return frozenset(
-        name
-        for name in graph.names
-        if name in graph.inputs or name not in causes or name == "o" or not families[name].discrete
-    )
+    return frozenset(usually_observed(model.definition))
 
 
 def _unrolled(graph: Template, length: int, shaded: frozenset[str]) -> Diagram:
