@@ -117,9 +117,26 @@ def test_sample_is_seeded_and_can_be_scored():
     assert "--by sequence" in run("score", "w.json", "-", input=drawn.stdout, status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["drawn.csv", "drawn.parquet"])
+def test_sampled_vectors_are_read_back_exactly(name):
+    emission = {"mean": [[0, 1], [2, 3]], "cov": np.ones((2, 2))}
+    model = dagmm.Model(HMM, {"s": 2, "o": dagmm.Gaussian()}, {"P(o[t] | s[t])": emission})
+    model.randomize(0).save("m.json")
+    run("sample", "m.json", "-n", "4", "--seed", "1", "-o", name)
+    expected = model.log_likelihood(model.sample(4, seed=1))
+    assert float(run("score", "m.json", name).stdout) == pytest.approx(expected, rel=1e-14)
+
+
+def test_an_unusable_output_is_refused_before_the_work():
+    assert "no folder 'no'" in run("fit", HMM, "absent.csv", "-o", "no/m.json", status=2).stderr
+    assert ".parquet" in run("decode", "w.json", "x.csv", "-o", "x.xlsx", status=2).stderr
+
+
 def test_explain_prints_the_plan():
     plan = dagmm.Model(HMMSDO, {"s": 3, "o": 2}).compile(["o"])
-    assert str(plan) in run("explain", HMMSDO, "--var", "s=3", "--observed", "o").stdout
+    assert str(plan) in run("explain", HMMSDO, "--var", "s=3").stdout
+    assert "observed: aa\n" in run("explain", HMMSDO.replace("o", "aa")).stdout
+    assert "observed: s\n" in run("explain", HMMSDO, "--observed", "s").stdout
 
 
 def test_reverse_and_equiv():
@@ -145,6 +162,14 @@ def test_equiv_of_criteria():
 def test_draw(kind, folder):
     run("draw", "w.json", "--kind", kind, "-o", "w.svg")
     assert "s[" in (folder / "w.svg").read_text()
+
+
+def test_draw_asks_for_a_chains_other_parents(folder):
+    dagmm.Model(HMMSDO, {"s": 2, "o": 2}).randomize(0).save("m.json")
+    command = ["draw", "m.json", "--kind", "transitions", "-o", "m.svg"]
+    assert '--given "o[t-1]=0"' in run(*command, status=2).stderr
+    run(*command, "--given", "o[t - 1]=1")
+    assert "o[t-1] = 1" in (folder / "m.svg").read_text()
 
 
 def test_the_demo_decodes_both_forms_alike():

@@ -90,6 +90,25 @@ def test_labels_keep_their_spelling(cells, labels, expected, load):
     assert values(load("\n".join(["x", *cells]), alone(labels))["x"]) == expected
 
 
+def test_a_line_of_spaces_is_a_blank_line(load):
+    for family in None, dagmm.Poisson():
+        with pytest.warns(UserWarning, match="line 3: blank lines are skipped"):
+            assert values(load("x\n1\n  \n2\n", alone(family))["x"]) == [1, 2]
+
+
+def test_an_id_is_the_same_however_its_accent_is_stored(load):
+    ids = load("id,x\ncafé,a\ncafe\u0301,b\ncafe,a\n", alone(), by=["id"])["id"]
+    assert values(ids) == ["café", "café", "cafe"]
+
+
+@pytest.mark.parametrize("title", ["", "xy\n", "xy,\n", "Letters, xy, 2024\n\n"])
+def test_neither_a_title_nor_a_row_passes_for_the_header(title, load):
+    for name in ["xy"] if title else ["xy", "o"]:
+        model = dagmm.Model(f"P({name}[t] | s[t]) P(s[t])")
+        columns = load(f"{title}before,{name}\na,s\ns,o\nsequence,n\n", model)
+        assert values(columns[name]) == ["s", "o", "n"]
+
+
 def test_gaps_are_named_by_the_user(load):
     assert values(load("x\n1\nNA\n", alone(), missing=("NA",))["x"]) == [1, None]
     assert values(load("x\n1\n-999\n", alone(dagmm.Gaussian()), missing=("-999",))["x"]) == [
@@ -109,6 +128,14 @@ def test_a_comma_is_not_guessed(load):
         load('t,x\n1,5\n2,"1,234"\n', model)
     with pytest.raises(dagmm.DataError, match=r"line 3: '2\.5'"):
         load("t;x\n1;1,5\n2;2.5\n", model)
+
+
+def test_a_point_among_semicolons_is_not_guessed(load):
+    model = alone(dagmm.Gaussian())
+    with pytest.raises(dagmm.DataError, match=r"line 3: '1\.000'.*--decimal"):
+        load("t;x\n1;950\n2;1.000\n", model)
+    assert values(load("t;x\n1;950\n2;1.000\n", model, decimal=",")["x"]) == [950, 1000]
+    assert values(load("t;x\n1;0.5\n2;1.000\n3;2\n", model)["x"]) == [0.5, 1, 2]
 
 
 def test_an_empty_row_of_variables_alone_may_be_a_time_step(load):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -15,13 +16,20 @@ from dagmm.cli.graph_commands import draw, equiv, explain, reverse
 from dagmm.errors import DagmmError
 
 # The library's remedies are written for Python. These say the same for the command line.
-_REWORDINGS = {
+_REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"variables=\{'([^']*)': dagmm\.(\w+)\(\)\}": lambda m: f"--var {m[1]}={m[2].lower()}",
     r"variables=\{'([^']*)': (\d+)\}": r"--var \1=\2",
     r"\bhidden=\['([^']*)'\]": r"--hidden \1",
+    r"\bgiven=\{(.*)\}": lambda m: " ".join(
+        f'--given "{parent}={label}"' for parent, label in re.findall(r"'(.*?)': '?([^',]*)", m[1])
+    ),
     r"\bby=False": "--one-sequence",
     r"\bby='([^']*)'": r"--by \1",
     r"\b(by|order|hidden|over)=(?=[ .,])": r"--\1",
+    r"\binputs=\{.*\}": "--inputs FILE",
+    r"^variables names": "--var names",
+    r"model\.copy\(params=False\)": "its formula",
+    r"Leave it out of the question": "Leave it out of --over, or pass --same independencies",
     r"use None for a gap": "pass it to --missing if it marks a gap",
 }
 
@@ -58,7 +66,7 @@ def _located(message: str, sheet: Any) -> str:
 
 def _reworded(message: str) -> str:
     for pattern, wording in _REWORDINGS.items():
-        message = re.sub(pattern, wording, message)  # type: ignore[call-overload]
+        message = re.sub(pattern, wording, message)
     return message
 
 

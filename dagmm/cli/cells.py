@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ def numbers(sheet: Sheet, name: str, mark: str) -> Floats:
     return np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
 
 
-def decimal_mark(sheet: Sheet, names: Iterable[str]) -> str:
+def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
     """Return the decimal mark of some columns of numbers. `1,234` alone does not settle it."""
     if sheet.dialect.decimal:
         return sheet.dialect.decimal
@@ -62,22 +63,52 @@ def decimal_mark(sheet: Sheet, names: Iterable[str]) -> str:
         if not pc.any(has_comma).as_py():
             continue
         as_groups = rf"^\s*[-+\x{{2212}}]?{_GROUPED.format(',')}(\.\d*)?\s*$"
-        with_commas = text.filter(has_comma)
-        if not pc.all(pc.match_substring_regex(with_commas, as_groups)).as_py():
+        if not pc.all(pc.match_substring_regex(text.filter(has_comma), as_groups)).as_py():
             return ","
         if pc.any(pc.match_substring_regex(text, r"\.|,.*,")).as_py():
             return "."
-        unsettled = unsettled or (name, pc.index(has_comma, True).as_py(), with_commas[0].as_py())
+        unsettled = unsettled or (name, pc.index(has_comma, True).as_py())
     if unsettled is None:
+        if sheet.separator == ";":
+            _refuse_thousands_points(sheet, names)
         return "."
     if sheet.separator == ";":  # Spreadsheets write semicolons because the comma is taken.
         return ","
-    name, row, value = unsettled
-    raise sheet.error(
+    raise _ambiguous(sheet, *unsettled, "comma")
+
+
+def _refuse_thousands_points(sheet: Sheet, names: Sequence[str]) -> None:
+    """Where semicolons are written, `1.000` among whole numbers may well be a thousand."""
+    for name in names:
+        text = pc.utf8_trim_whitespace(sheet.cells.column(sheet.found[name]))
+        has_point = pc.match_substring(text, ".")
+        as_groups = pc.match_substring_regex(text.filter(has_point), f"^-?{_GROUPED.format('.')}$")
+        if pc.all(as_groups).as_py() and pc.any(pc.ascii_is_decimal(text)).as_py():
+            raise _ambiguous(sheet, name, pc.index(has_point, True).as_py(), "point")
+
+
+def _ambiguous(sheet: Sheet, name: str, row: int, mark: str) -> DataError:
+    return sheet.error(
         row,
-        f"{value!r} in column {name!r} may have a decimal comma or a thousands comma. "
-        "Say which with --decimal , or --decimal .",
+        f"{sheet.cells.column(sheet.found[name])[row].as_py()!r} in column {name!r} may have a "
+        f"decimal {mark} or a thousands {mark}. Say which with --decimal , or --decimal .",
     )
+
+
+def holds_vectors(sheet: Sheet, name: str) -> bool:
+    return bool(pc.any(pc.starts_with(sheet.cells.column(sheet.found[name]), "[")).as_py())
+
+
+def vectors(sheet: Sheet, name: str) -> list[Any]:
+    """Return a column of cells like `[1.5, 2]`, which is how a vector is written to CSV."""
+    found = []
+    for row, cell in enumerate(sheet.cells.column(sheet.found[name]).to_pylist()):
+        try:
+            found.append([float(x) for x in cell.strip(" []").split(",")] if cell else None)
+        except ValueError:
+            message = f"{cell[:60]!r} in column {name!r} is not a vector. Write it like [1.5, 2]."
+            raise sheet.error(row, message) from None
+    return found
 
 
 def labels(sheet: Sheet, name: str, known: Sequence[Hashable] | None) -> pd.Categorical:
@@ -123,7 +154,10 @@ def identifiers(sheet: Sheet, name: str) -> pd.Series:
     row = pc.index(text, "").as_py()
     if row >= 0:
         raise sheet.error(row, f"column {name!r} is empty. Give every row its sequence's id.")
-    return text.dictionary_encode().to_pandas()
+    ids = text.dictionary_encode().to_pandas()
+    spellings = ids.cat.categories
+    codes, distinct = spellings.str.normalize("NFC").factorize()
+    return pd.Series(pd.Categorical.from_codes(codes[ids.cat.codes], distinct))
 
 
 def times(sheet: Sheet, name: str) -> Floats | Ints:

@@ -22,6 +22,7 @@ _observed = options.names("--observed", "The variables in the data. By default, 
 def explain(model: str, observed: list[str], **declarations: Any) -> None:
     """Show a model's factors, its inference plan and the cost."""
     from dagmm.cli.models import open_model
+    from dagmm.observed import usually_observed
 
     opened = open_model(model, **declarations)
     families = opened.definition.families
@@ -30,8 +31,10 @@ def explain(model: str, observed: list[str], **declarations: Any) -> None:
         sized = {name: families[name].with_labels(range(2)) for name in unsized}
         opened.definition = replace(opened.definition, families={**families, **sized})
         click.echo(f"Taking 2 labels for {', '.join(unsized)}. Use --var for others.", err=True)
-    plan = opened.compile(observed or None)
-    click.echo("\n  ".join(["factors:", *opened.factors]) + f"\n{plan}")
+    observed = observed or usually_observed(opened.definition)
+    plan = opened.compile(observed)
+    click.echo("\n  ".join(["factors:", *opened.factors]))
+    click.echo(f"observed: {', '.join(observed) or 'nothing'}\n{plan}")
 
 
 @click.command()
@@ -105,6 +108,9 @@ def equiv(
 @click.option("-n", "--length", type=int, default=4, help="The positions to draw. By default, 4.")
 @click.option("--reverse", "edge", metavar="EDGE", help="Draw a reversal, before and after.")
 @click.option("--variable", metavar="NAME", help="The chain whose transitions to draw.")
+@click.option(
+    "--given", multiple=True, metavar="PARENT=LABEL", help="Fix another parent of that chain."
+)
 @_observed
 @options.output("A .png, .svg or .pdf file.", required=True)
 def draw(model: str, var: Any, condition_on: Any, output: str, **choice: Any) -> None:
@@ -123,9 +129,16 @@ def draw(model: str, var: Any, condition_on: Any, output: str, **choice: Any) ->
 
 
 def _picture(
-    model: Model, kind: str, length: int, edge: str | None, variable: str | None, observed: Any
+    model: Model,
+    kind: str,
+    length: int,
+    edge: str | None,
+    variable: str | None,
+    given: tuple[str, ...],
+    observed: list[str],
 ) -> Any:
     from dagmm import plot
+    from dagmm.cli.models import parent_labels
 
     if edge:
         return plot.rewrite(model, model.reverse(edge), length, observed or None)
@@ -134,5 +147,5 @@ def _picture(
     if kind == "tree":
         return plot.junction_tree(model, length)
     if kind == "transitions":
-        return plot.transitions(model, variable)
+        return plot.transitions(model, variable, given=parent_labels(model, given))
     return plot.unrolled(model, length, observed or None)

@@ -41,12 +41,16 @@ def load_data(
     if sheet.separator:
         ignored = {c for name in hidden if name in families for c in families[name].columns or ()}
         read = [name for name in sheet.found if name in families.keys() - {*hidden, *ignored}]
-        mark = cells.decimal_mark(sheet, [name for name in read if not families[name].discrete])
+        real = [name for name in read if not families[name].discrete]
+        scalar = [name for name in real if not cells.holds_vectors(sheet, name)]
+        mark = cells.decimal_mark(sheet, scalar)
         for name in sheet.found:
             if name in read and families[name].discrete:
                 columns[name] = pd.Series(cells.labels(sheet, name, families[name].labels))
-            elif name in read:
+            elif name in scalar:
                 columns[name] = cells.numbers(sheet, name, mark)
+            elif name in real:
+                columns[name] = pd.Series(cells.vectors(sheet, name))
             elif name in by:
                 columns[name] = cells.identifiers(sheet, name)
             elif name in order:

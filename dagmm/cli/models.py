@@ -14,6 +14,7 @@ import dagmm
 from dagmm.errors import FormulaError
 from dagmm.families import Family
 from dagmm.formats.files import replacing
+from dagmm.graph import parse_ref
 from dagmm.wording import choices
 
 _FAMILIES: dict[str, Callable[..., Family]] = {
@@ -49,6 +50,16 @@ def open_model(
     return dagmm.Model(argument, variables, condition_on=given)
 
 
+def parent_labels(model: dagmm.Model, texts: Sequence[str]) -> dict[str, Any]:
+    """Return the label that each `--given o[t-1]=A` spells."""
+    given = {}
+    for parent, text in _pairs(texts, "--given", "o[t-1]=A").items():
+        ref = parse_ref(parent)
+        spelt = {str(label): label for label in model.labels.get(ref.name, ())}
+        given[str(ref)] = spelt.get(text, text)
+    return given
+
+
 def write_model(model: dagmm.Model, path: str | None) -> None:
     from dagmm.formats.model_file import to_json
 
@@ -70,7 +81,7 @@ def _pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
         name, _, value = (part.strip() for part in text.partition("="))
         if not name or not value:
             raise FormulaError(f"Cannot read {text!r} in {flag}. Write it like {example}.")
-        if (name := name.strip("`")) in pairs:
+        if (name := re.sub(r"^`(.*)`$", r"\1", name)) in pairs:
             raise FormulaError(f"{flag} gives {name!r} twice. Keep one.")
         pairs[name] = value
     return pairs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -29,9 +30,19 @@ def names(flag: str, description: str, metavar: str = "NAMES") -> Decorator:
     return click.option(flag, multiple=True, callback=split, metavar=metavar, help=description)
 
 
-def output(description: str, required: bool = False) -> Decorator:
+def output(description: str, required: bool = False, refused: tuple[str, ...] = ()) -> Decorator:
+    """Return `-o`. Its path is checked at once, so that no long run is lost to a misspelling."""
+
+    def check(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+        if path and not os.path.isdir(folder := os.path.dirname(path) or "."):
+            raise click.BadParameter(f"There is no folder {folder!r}. Create it first.")
+        if path and path.lower().endswith(refused):
+            raise click.BadParameter("That format is not written. Use .csv, .tsv or .parquet.")
+        return path
+
+    kind = click.Path(dir_okay=False)
     return click.option(
-        "-o", "--output", type=click.Path(dir_okay=False), required=required, help=description
+        "-o", "--output", type=kind, callback=check, required=required, help=description
     )
 
 
@@ -81,7 +92,15 @@ data = _together(
         "--encoding", default="utf-8", callback=_encoding, help="The text encoding, if not UTF-8."
     ),
 )
-engine = click.option("--engine", type=click.Choice(["auto", "einsum", "jit"]), default="auto")
+engine = click.option(
+    "--engine",
+    type=click.Choice(["auto", "einsum", "jit"]),
+    default="auto",
+    help="NumPy or compiled loops. By default, whichever is quicker.",
+)
 seed = click.option("--seed", type=click.IntRange(min=0), help="Seed of the random numbers.")
-table_output = output("A .csv, .tsv or .parquet file. By default, CSV on standard output.")
+table_output = output(
+    "A .csv, .tsv or .parquet file. By default, CSV on standard output.",
+    refused=(".arrow", ".feather", ".json", ".jsonl", ".ods", ".xls", ".xlsx", ".xz", ".zip"),
+)
 model_output = output("A model file. By default, standard output.")

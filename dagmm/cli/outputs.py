@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,7 +30,8 @@ def beside(cells: pa.Table, results: pd.DataFrame, suffix: str) -> pa.Table:
 
 def to_arrow(frame: pd.DataFrame) -> pa.Table:
     """Return a table. Labels of mixed types become text, as one column has one type."""
-    mixed = [name for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)]
+    objects = [name for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)]
+    mixed = [name for name in objects if not isinstance(frame[name].iloc[0], np.ndarray)]
     frame = frame.astype(dict.fromkeys(mixed, str))
     return pa.table([pa.array(frame[name]) for name in frame], list(map(str, frame.columns)))
 
@@ -65,7 +67,7 @@ def _write_text(table: pa.Table, stream: IO[Any], separator: str) -> None:
 
 
 def _flat(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Return Parquet's lists, records and bytes as text, which is all that CSV can hold."""
+    """Return vectors, and Parquet's records and bytes as text, which is all that CSV can hold."""
     kind = column.type
     if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
         return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])

@@ -8,7 +8,7 @@ import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,7 @@ import pyarrow.parquet
 
 from dagmm.arrays import Ints
 from dagmm.errors import DagmmError, DataError
+from dagmm.families import Family
 from dagmm.formats.files import read_bytes
 
 _SEPARATORS = "\t;,|"  # A lone column takes the first, and so keeps its decimal commas.
@@ -86,7 +87,7 @@ class Sheet:
 
 
 def read_sheet(
-    path: str, wanted: Collection[str], variables: Collection[str], dialect: Dialect
+    path: str, wanted: Collection[str], variables: Mapping[str, Family], dialect: Dialect
 ) -> Sheet:
     """Read CSV, TSV or Parquet, from standard input if `path` is `-`.
 
@@ -112,7 +113,8 @@ def read_sheet(
     if not dialect.no_quotes and b'"' in content:
         _check_quotes(sheet)
     data_columns = {sheet.found[name] for name in variables if name in sheet.found}
-    _drop_empty_rows(sheet, only_variables=len(data_columns) == sheet.cells.num_columns)
+    labelled = any(variables[name].discrete for name in sheet.found if name in variables)
+    _drop_empty_rows(sheet, len(data_columns) == sheet.cells.num_columns, labelled)
     _check_last_row(sheet, data_columns)
     return sheet
 
@@ -155,24 +157,31 @@ def _header(
 ) -> tuple[int, str, list[str]]:
     """Return the line that holds most of the wanted names, its separator and its cells."""
     keys = {_key(name) for name in wanted}
+    texts = {n: line.decode(errors="replace").rstrip("\r\n") for n, line in enumerate(lines)}
     candidates = []
-    for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            text = [line.decode(errors="replace").rstrip("\r\n")]
-            reader = csv.reader(
-                text, delimiter=separator, quoting=dialect.quoting, skipinitialspace=True
-            )
-            cells = [cell.strip() for cell in next(reader, [])]
-            if matches := len(keys.intersection(map(_key, cells))):
-                candidates.append(((matches, len(cells)), (number, separator, cells)))
+    for separator in _SEPARATORS:
+        rows = [(n, _split(text, separator, dialect)) for n, text in texts.items() if text.strip()]
+        for at, (number, cells) in enumerate(rows):
+            if matches := keys.intersection(map(_key, cells)):
+                # Data can spell `s` or `sequence` by chance, so of such lines the first is taken.
+                names = sum(len(key) > 1 for key in matches - {"sequence"})
+                fits = any(len(below) == len(cells) for _, below in rows[at + 1 : at + 4])
+                shape = (fits, len(cells), all(cells[1:])) if names else ()
+                rank = names, shape, -number
+                candidates.append((rank, (number, separator, cells)))
     if not candidates:
-        first = next((line.decode(errors="replace").strip() for line in lines if line.strip()), "")
+        first = next(filter(None, map(str.strip, texts.values())), "")
         raise DataError(
             f"{name} has no header that names any of {', '.join(map(repr, wanted))}. "
             + (f"It starts with {first[:120]!r}. " if first else "It is empty. ")
             + "Name the columns as in the formula, separated by commas, semicolons or tabs."
         )
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _split(line: str, separator: str, dialect: Dialect) -> list[str]:
+    reader = csv.reader([line], delimiter=separator, quoting=dialect.quoting, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
 
 
 def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect) -> Sheet:
@@ -248,11 +257,14 @@ def _check_quotes(sheet: Sheet) -> None:
             )
 
 
-def _drop_empty_rows(sheet: Sheet, only_variables: bool) -> None:
+def _drop_empty_rows(sheet: Sheet, only_variables: bool, labelled: bool) -> None:
     """Drop rows with no values. In a file of variables alone, such a row may be a time step."""
     columns = sheet.cells.columns
     if len(columns) == 1:
-        empty = np.flatnonzero(columns[0].is_null())
+        # A line of spaces is blank too, except that among single characters a space is one more.
+        symbols = labelled and pc.max(pc.utf8_length(columns[0])).as_py() == 1
+        spaces = pc.and_(pc.utf8_is_space(columns[0]), not symbols)
+        empty = np.flatnonzero(spaces.fill_null(True))
         sheet.cells = pa.table([columns[0].fill_null("")], sheet.cells.column_names)
     else:
         empty = np.flatnonzero(pc.equal(pc.utf8_trim_whitespace(columns[0]), ""))
