@@ -1,10 +1,11 @@
-"""Whatever a formula or a file holds, reading it gives a result or a `DagmmError`.
+"""Whatever a formula, a criterion or a file holds, reading it gives a result or a `DagmmError`.
 
 Valid inputs are damaged a few words at a time, which reaches far deeper than random bytes.
 Set DAGMM_FUZZ to the number of inputs to try for each reader.
 """
 
 import json
+import math
 import os
 import random
 import re
@@ -16,6 +17,7 @@ import pytest
 
 import dagmm
 from dagmm import htk
+from tests.joints import ASSUMPTIONS, CRITERIA
 from tests.test_htk import MACROS, STEP, SYMBOLS, USER
 from tests.test_model_file import VERSION_1
 
@@ -26,6 +28,7 @@ FORMULAS = [
     "P(s[t] | s[t-1], s[t-2], c) * P(`o 1`[t-1] | s[t], s[0]) P(c) # note",
     "P(s[0] | o[-1]) P(s[t] | s[t-1]) P(o[t] | o[t+1]) P(c | s[-2], o[1])",
 ]
+SMALL = dagmm.zoo.standard(2, 2).randomize(0)
 JSON_VALUES = [
     *(None, True, False, 0, -1, 2, 0.5, 1e308, 10**400, 10**9, float("nan"), -float("inf")),
     *("", "s", "s[t-1]", "P(s[0])", "table", "stationary", "left-to-right", "full"),
@@ -86,6 +89,20 @@ def read_formula(rng, path):
     assert dagmm.Model(model.formula).factors == model.factors
 
 
+def read_criterion(rng, path):
+    strangers = ["`", "\0", "²", "(" * 2000, "/", "/ 0", "^", "**", "n", "i", "j", "=", "sum_i"]
+    text = damaged_text(rng, [text for text, _ in CRITERIA.values()], [*strangers, *NUMBERS])
+    path.write_text(ascii(text))
+    assert not math.isnan(dagmm.Criterion(text).score(SMALL, {"s": [0, 1], "o": [1, 1]}))
+
+
+def read_assumption(rng, path):
+    strangers = ["=", "(" * 2000, "/", "n", "i", "j", "MI", *NUMBERS]
+    text = damaged_text(rng, [text for text, _ in ASSUMPTIONS.values()], strangers)
+    path.write_text(ascii(text))
+    assert dagmm.assumption_gap(SMALL, text, 2) >= 0
+
+
 def read_model_file(rng, path):
     path.write_text(damaged_json(rng))
     model = dagmm.load(path)
@@ -116,7 +133,15 @@ def read_htk_features(rng, path):
 
 
 @pytest.mark.parametrize(
-    "read", [read_formula, read_model_file, read_htk_models, read_htk_features]
+    "read",
+    [
+        read_formula,
+        read_criterion,
+        read_assumption,
+        read_model_file,
+        read_htk_models,
+        read_htk_features,
+    ],
 )
 def test_damaged_input_gives_a_result_or_a_dagmm_error(read, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
@@ -147,6 +172,7 @@ def test_long_runs_of_one_thing(tmp_path, unit):
         htk.read_models,
         htk.read_features,
         lambda _: dagmm.Model(unit * 200_000),
+        lambda _: dagmm.Criterion(unit * 200_000),
     ):
         with pytest.raises(dagmm.DagmmError):
             read(path)
