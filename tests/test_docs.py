@@ -1,14 +1,17 @@
-"""The manual's code and the examples run as they are written."""
+"""The manual's code runs as it is written."""
 
+import doctest
 import re
-import runpy
+import shlex
 import sys
 import types
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import dagmm
+from dagmm.cli import main
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -33,6 +36,19 @@ def test_a_pages_python_blocks_run_in_order(page, monkeypatch):
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so tracebacks give the page's lines
         exec(compile(padding + block[1], str(page), "exec"), module.__dict__)
+
+
+def test_the_commands_print_what_their_page_shows():
+    text = (ROOT / "docs/command.md").read_text("utf-8").replace("\\\n", "")
+    for name, content in re.findall(r'^```text title="(.*?)"\n(.*?)^```$', text, re.M | re.S):
+        Path(name).write_text(content, "utf-8")
+    examples = re.findall(r"^\$ dagmm (.*?)(?:# status (\d))?\n((?:[^$`\n].*\n)*)", text, re.M)
+    assert len(examples) == text.count("\n$ ")
+    for command, status, shown in examples:
+        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+        assert result.exit_code == int(status or 0), result.output
+        agrees = doctest.OutputChecker().check_output(shown, result.output, doctest.ELLIPSIS)
+        assert agrees, f"dagmm {command}\n{result.output}"
 
 
 def test_the_reference_lists_every_public_name():
