@@ -94,6 +94,7 @@ def test_wrong_variants_are_refuted(a, b, assuming):
         ("log P(S | O)", "(n^2 + 1) / n log P(S, O) + sum_i log P(o[i])"),
         ("log P(S | O)", "sum_t log P(S, s[t] | O)"),
         ("log P(S | O)", "MI(S, O) + log(P(S))"),
+        ("sum_i MI(s[i]; O)", "sum_i [log P(s[i] | O) - log P(s[i])]"),
         ("log P(S | O)", "log P(S | O) / (n - 1)^2"),
         ("sum_i sum_j log P(s[i] | o[j])", "sum_a sum_b log P(o[a], s[b])"),
         ("sum_i log P(s[i] | s[i-1])", "sum_i log P(s[i] | s[i+1])"),

@@ -8,6 +8,7 @@ import pytest
 
 import dagmm
 from dagmm import Model, same_distribution, same_independencies
+from dagmm.proofs import automaton
 from tests.joints import FORMULAS, HMM, W, joint, spec_of
 from tests.strategies import longest_length, random_spec
 from tests.test_reversal import random_reversals
@@ -125,8 +126,10 @@ def witness_length(a, b, over=None, hidden=()):
     return len(witness)
 
 
+@pytest.mark.parametrize("ahead", [False, True])
 @pytest.mark.parametrize("seed", range(24))
-def test_distributions_agree_with_enumeration(seed):
+def test_distributions_agree_with_enumeration(seed, ahead, monkeypatch):
+    monkeypatch.setattr(automaton, "_works_ahead", lambda *_: ahead)
     rng = np.random.default_rng(seed)
     spec, other = (random_spec(seed, without=["reals"]) for _ in range(2))
     changed = list(other.params)[rng.integers(len(other.params))]
@@ -160,6 +163,13 @@ def test_a_hundred_relabelled_states(symbols):
     a, b = hmm(start, moves, emissions), hmm(start[order], moves[order][:, order], emissions[order])
     assert same_distribution(a, b, over="o")
     assert witness_length(a, b) == 1
+
+
+def test_a_hundred_states_that_depend_on_the_last_output():
+    model = Model(FORMULAS[24], {"s": 100, "o": 20}).randomize(0)
+    assert automaton._works_ahead(model.definition, {"o": range(20)})
+    assert same_distribution(model, model.reverse("o[t-1] -> s[t]"), over="o")
+    assert witness_length(model, model.copy().randomize(1), "o") == 1
 
 
 def test_split_states_and_first_order_expansions():

@@ -6,7 +6,8 @@ factors need, and for each model a message over the hidden nodes that they need.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -23,6 +24,7 @@ from dagmm.proofs.discrete import contract, unrolled_tables
 
 Alphabets = Mapping[str, Sequence[Hashable]]
 """The labels of each observed variable, in the order that both models use here."""
+_Reading = tuple[int, Node | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +75,17 @@ class Automaton(NamedTuple):
     end: int
 
 
-def loop_position(models: Sequence[Definition]) -> tuple[int, int]:
+def loop_position(models: Sequence[Definition], alphabets: Alphabets) -> tuple[int, int]:
     """Return a position whose readings stand for any number of middle ones, and a length with it.
 
     A factor applies once its last node is read. With h special positions at the start and t at the
     end, the readings from position 2h + t until h + t before the end all apply the same factors
-    and leave the same nodes waiting.
+    and leave the same nodes waiting. A model that works ahead meets the end one position sooner.
     """
     head = max(1, *(model.template.head for model in models))
     tail = max(model.template.tail for model in models)
-    return 2 * head + tail, 3 * head + 2 * tail + 1
+    ahead = any(_works_ahead(model, alphabets) for model in models)
+    return 2 * head + tail, 3 * head + 2 * tail + 1 + ahead
 
 
 def build(
@@ -90,8 +93,8 @@ def build(
 ) -> Automaton:
     """Return the automaton of one length, or of all that take position `loop` 0, 1, 2... times."""
     readings = list(_readings(models, alphabets, length))
-    turns = {node: turn for turn, (_, node) in enumerate(readings) if node}
-    schedules = [_schedule(model, alphabets, length, readings, turns) for model in models]
+    read = {node for _, node in readings}
+    schedules = [_schedule(model, alphabets, length, readings) for model in models]
     last_turns = [
         {node: turn for turn, tables in enumerate(schedule) for t in tables for node in t.axes}
         for schedule in schedules
@@ -106,7 +109,7 @@ def build(
         weights = []
         for side, model in enumerate(models):
             tables, before = schedules[side][turn], hidden[side]
-            touched = {*before, *(axis for table in tables for axis in table.axes)} - turns.keys()
+            touched = {*before, *(axis for table in tables for axis in table.axes)} - read
             hidden[side] = _in_order([n for n in touched if last_turns[side][n] > turn])
             array = _weights(model, tables, seen, sizes, before, hidden[side])
             weights.append(array.reshape(*shape, *array.shape[-2:]))
@@ -128,7 +131,7 @@ def build(
 
 def _readings(
     models: Sequence[Definition], alphabets: Alphabets, length: int
-) -> Iterator[tuple[int, Node | None]]:
+) -> Iterator[_Reading]:
     """Yield each observed node with the position at which it is read; -1 is before the first.
 
     Static nodes go first, and so do those at the end that a repeating factor needs throughout.
@@ -139,7 +142,9 @@ def _readings(
     yield from ((-1, node) for node in early)
     for t in range(length):
         nodes = [Node(n, t) for n in alphabets if n not in statics and Node(n, t) not in early]
-        yield from [(t, node) for node in nodes] or [(t, None)]
+        yield from ((t, node) for node in nodes)
+        if not nodes:
+            yield t, None
 
 
 def _riders(models: Sequence[Definition], length: int) -> list[Node]:
@@ -149,26 +154,58 @@ def _riders(models: Sequence[Definition], length: int) -> list[Node]:
 
 
 def _schedule(
-    model: Definition,
-    alphabets: Alphabets,
-    length: int,
-    readings: list[tuple[int, Node | None]],
-    turns: Mapping[Node, int],
+    model: Definition, alphabets: Alphabets, length: int, readings: Sequence[_Reading]
 ) -> list[list[Table]]:
-    """Give each table to the first reading that has reached its nodes and its child's position."""
-    opens = {t: turn for turn, (t, _) in reversed(list(enumerate(readings)))}
-    riders = _riders([model], length)
+    """Return the tables that each reading applies."""
+    turn_of = _timing(model, length, readings, _works_ahead(model, alphabets))
     schedule: list[list[Table]] = [[] for _ in readings]
-    for table in unrolled_tables(model, length):
-        nodes = list(table.axes)
-        reached = [turns.get(n, 0 if n in riders else opens[n.position or 0]) for n in nodes]
-        turn = max(opens[nodes[-1].position or 0], *reached)
-        schedule[turn].append(Table(table.axes, _relabelled(model, alphabets, nodes, table.values)))
+    for axes, values in unrolled_tables(model, length):
+        schedule[turn_of(axes)].append(Table(axes, _relabelled(model, alphabets, axes, values)))
     return schedule
 
 
+def _timing(
+    model: Definition, length: int, readings: Sequence[_Reading], ahead: bool
+) -> Callable[[Sequence[Node]], int]:
+    """Give a table to the first reading that has reached its nodes and its child's position.
+
+    If `ahead`, a position's hidden nodes are reached with the last reading of the one before.
+    """
+    opens = {t: max(turn - ahead, 0) for turn, (t, _) in reversed(list(enumerate(readings)))}
+    turns = dict.fromkeys(_riders([model], length), 0)
+    turns |= {node: turn for turn, (_, node) in enumerate(readings) if node}
+
+    def turn_of(nodes: Sequence[Node]) -> int:
+        reached = [turns.get(node, opens[node.position or 0]) for node in nodes]
+        return max(opens[nodes[-1].position or 0], *reached)
+
+    return turn_of
+
+
+def _works_ahead(model: Definition, alphabets: Alphabets) -> bool:
+    """Whether that leaves less waiting, as when an output matters only to the next hidden state."""
+    template = model.template
+    length = 2 * template.horizon
+    own = {name: labels for name, labels in alphabets.items() if name in template.names}
+    readings = list(_readings([model], own, length))
+    scopes = [(*template.parents(node, length), node) for node, _ in template.instances(length)]
+
+    def widest(ahead: bool) -> float:
+        turn_of = _timing(model, length, readings, ahead)
+        uses = defaultdict(list, {node: [turn] for turn, (_, node) in enumerate(readings) if node})
+        for scope in scopes:
+            for node in scope:
+                uses[node].append(turn_of(scope))
+        bits = np.zeros(len(readings))
+        for node, turns in uses.items():
+            bits[min(turns) : max(turns)] += np.log2(model.size(node.name))
+        return bits.max()
+
+    return bool(widest(True) + 1 < widest(False))
+
+
 def _relabelled(
-    model: Definition, alphabets: Alphabets, nodes: list[Node], table: Floats
+    model: Definition, alphabets: Alphabets, nodes: Sequence[Node], table: Floats
 ) -> Floats:
     """Put the observed axes in the shared order. A label that the model lacks has weight 0."""
     for axis, (name, _) in enumerate(nodes):

@@ -36,7 +36,7 @@ def same_distribution(a: Any, b: Any, over: str | Iterable[str] | None = None) -
     for model in models:
         check_discrete(model, "same_distribution")
     alphabets, shared = _alphabets(models, names)
-    loop, length = loop_position(models)
+    loop, length = loop_position(models, alphabets)
     unset = [n for n in range(1, length - 1) if not any(_covers(model, n) for model in models)]
     searches = [(n, None) for n in range(1, length - 1) if n not in unset] + [(length, loop)]
     subject = f"distribution of {', '.join(names)}"

@@ -42,9 +42,10 @@ power: factor (("^" | "**") DIGITS)?
 ?factor: NUMBER -> number
     | "n" -> length
     | "(" total ")"
+    | "[" total "]"
     | "log" probability
     | "log" "(" probability ")"
-    | "MI" "(" item "," item ("|" items)? ")" -> information
+    | "MI" "(" item ("," | ";") item ("|" items)? ")" -> information
 probability: "P" "(" items ("|" items)? ")"
 items: item ("," item)*
 item: NAME ("[" (relative | position) "]")?
