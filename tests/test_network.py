@@ -122,6 +122,15 @@ def test_half_of_a_variable_decodes_with_the_rest_summed_out():
     assert list(best.values()) == list(model.decode(x)["s"])
 
 
+def test_a_window_of_states_decodes_between_real_outputs():
+    model = zoo.standard(3, dagmm.Gaussian()).randomize(0)
+    x = np.random.default_rng(0).normal(size=60)
+    best = model.unroll(200).most_probable(
+        [("s", t) for t in range(60)], {("o", t): x[t] for t in range(60)}
+    )
+    assert list(best.values()) == list(model.decode(x)["s"])
+
+
 def test_a_state_far_behind_can_still_win():
     model = zoo.left_to_right(2, 2)
     model.params["P(s[0])"] = [1, 0]

@@ -17,10 +17,9 @@ from dagmm.arrays import Floats
 from dagmm.engine.einsum.contract import eliminate
 from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
-from dagmm.inference.pattern import end_weights
 from dagmm.inference.terms import logarithm
 from dagmm.limits import check_entries
-from dagmm.network.evidence import Values
+from dagmm.network.evidence import Values, relevant_nodes
 from dagmm.network.structure import Structure
 
 Adjacent = dict[int, set[int]]
@@ -67,12 +66,11 @@ class Elimination:
         self.numbers = {node: number for number, node in enumerate(asked)}
         self.sizes: dict[int, int] = {}
         self.potentials: list[_Potential] = []
-        ends = end_weights(structure.definition) if structure.definition else {}
-        for name, weights in ends.items():
-            self._add([structure.last(name)], logarithm(weights), values)
-        for node in structure.ancestors([*asked, *values, *map(structure.last, ends)], intervened):
-            if node not in intervened:
-                self._add(*structure.logs(node), values)
+        for node, weights in structure.ends.items():
+            self._add([node], logarithm(weights), values)
+        for node in relevant_nodes(structure, asked, values, intervened):
+            if node not in intervened and not (structure.needed and structure.is_given(node)):
+                self._add(*structure.logs(node, values), values)
 
     @np.errstate(divide="ignore")
     def joint(self) -> Floats:

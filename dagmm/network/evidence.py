@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from math import prod
 from typing import Any
 
@@ -34,8 +34,25 @@ def read_values(structure: Structure, given: Any, argument: str) -> Values:
         if node in values:
             raise DataError(f"{argument} names {structure.title(node)} twice. Give it one value.")
         if isinstance(value, np.ndarray) or not is_missing(value):
-            values[node] = _coded(structure, node, value)
+            coded = _coded(structure, node, value)
+            if isinstance(coded, int) or not np.isnan(coded).all():
+                values[node] = coded
     return values
+
+
+def relevant_nodes(
+    structure: Structure, asked: Iterable[Node], values: Values, intervened: Collection[Node]
+) -> Collection[Node]:
+    """Return the nodes that an answer depends on, once sure that the unknown ones can be summed."""
+    relevant = structure.ancestors([*asked, *values, *structure.ends], intervened)
+    for node in relevant if structure.needed else ():
+        needed = node.name in structure.real_parents or structure.is_given(node)
+        if needed and np.isnan(values.get(node, np.nan)).any():
+            raise DataError(
+                f"The answer depends on {node}, which is real or only conditioned on, and so "
+                "cannot be summed out. Give its value in evidence."
+            )
+    return relevant
 
 
 def as_dataset(
@@ -72,5 +89,5 @@ def _coded(structure: Structure, node: Node, value: Any) -> Any:
         elif outside := family.check_values(numbers[None].astype(float)):
             remedy = outside[1]
         else:
-            return numbers
+            return numbers.astype(float)
     raise DataError(f"{structure.title(node)} cannot be {show(value)}. {remedy}")

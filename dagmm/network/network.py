@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,7 +16,6 @@ from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ParameterError, UnknownName, Unsupported
 from dagmm.graph import Node
-from dagmm.inference.pattern import end_weights
 from dagmm.limits import MAX_NETWORK_NODES, check_entries
 from dagmm.network import exchange
 from dagmm.network.elimination import Elimination
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 _SHORT = 40  # slices, below which a plan costs more than it saves
+_FEW = 32  # joint values of the asked nodes, each of which repeats a plan's work
 
 Nodes = Hashable | Iterable[Hashable]
 Evidence = Mapping[Any, Any] | None
@@ -94,11 +95,11 @@ class Network:
         asked = self._discrete(nodes)
         values, intervened = self._values(evidence, do)
         free = [node for node in asked if node not in values]
-        local = is_local(self._structure, free)
-        joint = self._solver(free, values, intervened, engine, local).joint()
+        cheap = is_local(self._structure, free) or self._few(free)
+        joint = self._solver(free, values, intervened, engine, cheap).joint()
         if len(free) == len(asked):
             return joint
-        whole = np.zeros([len(self._structure.families[node.name].labels or ()) for node in asked])
+        whole = np.zeros([*map(self._structure.size, asked)])
         whole[tuple(values.get(node, slice(None)) for node in asked)] = joint
         return whole
 
@@ -119,7 +120,8 @@ class Network:
         unknown = structure.unknown(values)
         asked = unknown if nodes is None else self._discrete(nodes)
         free = [node for node in asked if node not in values]
-        codes = self._solver(free, values, intervened, engine, len(free) == len(unknown)).best()
+        cheap = len(free) == len(unknown) or self._few(free)
+        codes = self._solver(free, values, intervened, engine, cheap).best()
         values |= zip(free, codes, strict=True)
         return {
             structure.title(node): (structure.families[node.name].labels or ())[values[node]]
@@ -133,12 +135,10 @@ class Network:
         structure, graph = self._structure, self.graph
         first, second, known = ({*map(structure.title, self._find(x))} for x in (a, b, given))
         first, second = first - known, second - known
-        if structure.definition and (ends := end_weights(structure.definition)):
+        if ends := [node for node, weights in structure.ends.items() if np.ptp(weights)]:
             graph = nx.DiGraph(graph)
-            for name, weights in ends.items():
-                if np.ptp(weights):
-                    graph.add_edge(structure.title(structure.last(name)), ("end", name))
-                    known.add(("end", name))
+            graph.add_edges_from((structure.title(node), ("end", node)) for node in ends)
+            known.update(("end", node) for node in ends)
         return first.isdisjoint(second) and nx.is_d_separator(graph, first, second, known)
 
     def reverse(self, edge: str | tuple[Hashable, Hashable]) -> Self:
@@ -161,10 +161,13 @@ class Network:
         self, asked: list[Node], values: Values, intervened: Values, engine: str, suits_chain: bool
     ) -> Question | Elimination:
         structure = self._structure
-        repeats = suits_chain and structure.length >= _SHORT
-        if engine == "auto" and structure.all_tables and not repeats:
+        if engine == "auto" and not (suits_chain and structure.length >= _SHORT):
             return Elimination(structure, asked, values, intervened)
         return Question(structure, asked, values, intervened, engine)
+
+    def _few(self, nodes: list[Node]) -> bool:
+        """Whether these nodes can ride along a chain for less than it costs to eliminate it."""
+        return len(nodes) < _FEW and prod(map(self._structure.size, nodes)) <= _FEW
 
     def _find(self, nodes: Any) -> list[Node]:
         if isinstance(nodes, tuple):

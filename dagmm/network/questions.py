@@ -20,13 +20,12 @@ from dagmm.compiler import maximisation_delays
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Lookup, Slot
-from dagmm.errors import DataError, ParameterError, TooLarge, Unsupported
+from dagmm.errors import TooLarge, Unsupported
 from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
-from dagmm.inference.pattern import end_weights
 from dagmm.inference.terms import logarithm
 from dagmm.limits import check_entries
-from dagmm.network.evidence import Values, as_dataset
+from dagmm.network.evidence import Values, as_dataset, relevant_nodes
 from dagmm.network.structure import Structure
 
 _WORTH_COMPILING = 2 * 10**7  # multiplications; each question has a plan of its own
@@ -62,7 +61,7 @@ class Question:
 
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
-        size = prod(map(self._size, self.asked))
+        size = prod(map(self.structure.size, self.asked))
         check_entries(size, "This joint", "Ask about fewer nodes at a time.")
         if is_local(self.structure, self.asked):
             row = max([0, *(node.position or 0 for node in self.asked)])
@@ -95,13 +94,11 @@ class Question:
     def _add_template(
         self, definition: Definition, wanted: set[str], intervened: Collection[Node]
     ) -> None:
-        structure, template = self.structure, definition.template
-        reals = {ref.name for f in template.written for ref in definition.real_parents(f)}
-        complete = {*reals, *template.inputs, *template.condition_on}
+        structure = self.structure
         silent = {*intervened, *structure.tables}
-        if complete:
-            silent.update(self._unscorable(definition, reals - template.inputs, intervened))
-        self.data = as_dataset(definition, structure.length, self.values, complete)
+        if structure.needed:
+            silent.update(self._unscorable(intervened))
+        self.data = as_dataset(definition, structure.length, self.values, structure.needed)
         binding = bind(definition, self.data, wanted)
         self.sizes, self.known = dict(binding.chain.sizes), binding.chain.known
         self.riders = {axis.name: ref.name for ref, axis in binding.copies.items()}
@@ -119,21 +116,11 @@ class Question:
         for slot in binding.chain.slots:
             self.slots.append((*slot, *(silenced[term] for term in slot if term in silenced)))
 
-    def _unscorable(
-        self, definition: Definition, reals: set[str], intervened: Collection[Node]
-    ) -> Iterator[Node]:
-        """Yield the nodes that lack a real parent's value, once sure that none of them matters."""
+    def _unscorable(self, intervened: Collection[Node]) -> Iterator[Node]:
+        """Yield the nodes that may lack a real parent's value, and do not matter."""
         structure = self.structure
-        ends = map(structure.last, end_weights(definition))
-        relevant = structure.ancestors([*self.asked, *self.values, *ends], intervened)
-        for node in relevant:
-            real = node.name in reals or node.name in definition.template.inputs
-            value = self.values.get(node, np.nan)
-            if (real or structure.is_given(node)) and np.isnan(value).any():
-                raise DataError(
-                    f"The answer depends on {node}, which is real or only conditioned on, and so "
-                    "cannot be summed out. Give its value in evidence."
-                )
+        relevant = relevant_nodes(structure, self.asked, self.values, intervened)
+        reals = structure.real_parents
         for node in structure.nodes() if reals else ():
             if node not in relevant and any(p.name in reals for p in structure.parents(node)):
                 yield node
@@ -162,7 +149,7 @@ class Question:
 
     def _axis(self, node: Node, row: int, near: int) -> Axis:
         """Return the axis that holds `node` at `row`: its own if that is `near`, or else a copy."""
-        size = self.sizes[node.name] = self._size(node)
+        size = self.sizes[node.name] = self.structure.size(node)
         if node.position is None or row - node.position <= near:
             return Axis(node.name, None if node.position is None else node.position - row)
         rider = Axis(f"`{node}", None)
@@ -172,12 +159,6 @@ class Question:
             scope = (rider, Axis(node.name, 0))
             self.slots.append((Lookup(scope, same, where=partial(_constant, rows)),))
         return rider
-
-    def _size(self, node: Node) -> int:
-        family = self.structure.families[node.name]
-        if family.labels is None:
-            raise ParameterError(f"{node} has no labels yet. Declare them, or fit the model.")
-        return len(family.labels)
 
     def _chain(self) -> Chain:
         return Chain(self.sizes, tuple(self.slots) or ((Lookup((), np.zeros(1)),),), self.known)

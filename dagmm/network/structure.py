@@ -8,11 +8,14 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, cast
 
+import numpy as np
+
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
-from dagmm.families import Family
+from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
+from dagmm.inference.pattern import end_weights
 from dagmm.inference.terms import logarithm
 from dagmm.proofs.bayes import Table, flip
 from dagmm.wording import choices, listing, show
@@ -63,10 +66,11 @@ class Structure:
             f"from 0 to {self.length - 1}."
         )
 
-    def last(self, name: str) -> Node:
-        """Return the node that a variable's `end` applies to."""
-        static = self.definition and name in self.definition.template.statics
-        return Node(name, None if static else self.length - 1)
+    def size(self, node: Node) -> int:
+        """Return how many labels a discrete node has."""
+        if (labels := self.families[node.name].labels) is None:
+            raise ParameterError(f"{node} has no labels yet. Declare them, or fit the model.")
+        return len(labels)
 
     def factor(self, node: Node) -> Factor | None:
         """Return the template's factor for a node, whether or not a table replaces it."""
@@ -100,26 +104,22 @@ class Structure:
                 f"{node} has no table, as it is real, has a real parent or is only conditioned on. "
                 "This works on discrete nodes with discrete parents."
             )
-        axes = (*self.parents(node), node)
-        distinct = tuple(dict.fromkeys(axes))
-        values: Any = definition.params.get(factor, {}).get("table")
-        if values is not None and len(distinct) < len(axes):
-            values = Table(axes, values).over(distinct)
-        return Table(distinct, values)
+        return _distinct(
+            (*self.parents(node), node), definition.params.get(factor, {}).get("table")
+        )
 
     def filled(self, node: Node) -> Table:
         """Return a node's table, which must have its values."""
         table = self.table(node)
         if table.values is None:
-            raise ParameterError(
-                f"No parameters are set for {node}. Assign them in model.params, or call fit or "
-                "randomize, before unrolling."
-            )
+            raise _unset(node)
         return table
 
-    def logs(self, node: Node) -> tuple[tuple[Any, ...], Floats]:
-        """Return a node's parents and itself, and the logarithm of its table."""
+    def logs(self, node: Node, values: Mapping[Node, Any]) -> tuple[tuple[Any, ...], Floats]:
+        """Return the discrete nodes of a node's factor, and its logarithm at the real `values`."""
         factor, parents = self._place(node)
+        if factor in self._densities:
+            return self._log_density(node, values)
         shared = factor and node not in self.tables and len(set(parents)) == len(parents)
         if (key := factor if shared else node) not in self._logs:
             self._logs[key] = logarithm(self.filled(node).values)
@@ -148,12 +148,57 @@ class Structure:
         return replace(self, tables={**self.tables, child: marginal, parent: posterior})
 
     @cached_property
-    def all_tables(self) -> bool:
-        """Whether every node has a table."""
+    def ends(self) -> dict[Node, Floats]:
+        """The weights of each `end`, by the node that it applies to."""
         if not (definition := self.definition):
-            return True
-        given = definition.template.inputs or definition.template.condition_on
-        return not given and all(family.discrete for family in self.families.values())
+            return {}
+        return {
+            Node(name, None if name in definition.template.statics else self.length - 1): weights
+            for name, weights in end_weights(definition).items()
+        }
+
+    @cached_property
+    def real_parents(self) -> set[str]:
+        """The real variables, other than inputs, that something depends on."""
+        if not (definition := self.definition):
+            return set()
+        template = definition.template
+        refs = [ref for factor in template.written for ref in definition.real_parents(factor)]
+        return {ref.name for ref in refs} - template.inputs
+
+    @cached_property
+    def needed(self) -> set[str]:
+        """The variables with nodes that cannot be summed out."""
+        if not (definition := self.definition):
+            return set()
+        return {*self.real_parents, *definition.template.inputs, *definition.template.condition_on}
+
+    @cached_property
+    def _densities(self) -> dict[Factor | None, Any]:
+        """The prepared parameters of each factor that is not a table; None if they are not set."""
+        if not (definition := self.definition):
+            return {}
+        return {
+            f: self.families[f.name].prepare(flatten(params, definition.leading_shape(f)))
+            if (params := definition.params.get(f))
+            else None
+            for f in definition.template.factors
+            if not definition.is_table(f)
+        }
+
+    def _log_density(self, node: Node, values: Mapping[Node, Any]) -> Table:
+        factor, parents = self._place(node)
+        if (prepared := self._densities[factor]) is None:
+            raise _unset(node)
+        family, nothing = self.families[node.name], np.empty(0)
+        reals = [values[parent] for parent in parents if not self.families[parent.name].discrete]
+        own, inputs = (
+            nothing if family.discrete else values[node],
+            np.concatenate([nothing, *reals]),
+        )
+        logs = family.log_density(prepared, own[None], inputs[None])
+        axes = tuple(other for other in (*parents, node) if self.families[other.name].discrete)
+        return _distinct(axes, logs.reshape([*map(self.size, axes)]))
 
     def _place(self, node: Node) -> tuple[Factor | None, tuple[Node, ...]]:
         if self.definition is None:
@@ -167,6 +212,21 @@ class Structure:
     @cached_property
     def _by_title(self) -> dict[Hashable, Node]:
         return {title: node for node, title in self.titles.items()}
+
+
+def _unset(node: Node) -> ParameterError:
+    return ParameterError(
+        f"No parameters are set for {node}. Assign them in model.params, or call fit or "
+        "randomize, before unrolling."
+    )
+
+
+def _distinct(axes: tuple[Node, ...], values: Any) -> Table:
+    """Take the diagonal where two references mean one node."""
+    distinct = tuple(dict.fromkeys(axes))
+    if values is not None and len(distinct) < len(axes):
+        values = Table(axes, values).over(distinct)
+    return Table(distinct, values)
 
 
 def _name_and_position(title: Any) -> tuple[Any, int | None]:
