@@ -1,11 +1,14 @@
 """Equations 1 to 25 of Xue and Titterington (2008), each checked symbolically and numerically.
 
 "Short note on two output-dependent hidden Markov models", Pattern Recognition Letters 29(9).
-Needs no data, and exits with status 1 if any check fails.
+Needs no data, and exits with status 1 if any check fails. Given a folder, it also draws the graphs:
+
+    python examples/paper.py docs/images
 """
 
 import sys
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 
@@ -23,7 +26,7 @@ CRITERIA = {
     20: "log P(S) + sum_i sum_j log P(o[j] | s[i])",
     21: "log P(S) + sum_i sum_j log P(s[i] | o[j]) - n sum_i log P(s[i])",
 }
-ASSUMPTIONS = {  # 7 and 10 restate 6, 13 and 16 restate 12, and 19 restates 18
+ASSUMPTIONS = {
     2: "log P(O | S) = sum_i log P(o[i] | S)",
     4: "sum_i log P(o[i] | S) = sum_i log P(o[i] | s[i])",
     6: "MI(S, O) = sum_i MI(s[i], O)",
@@ -32,6 +35,13 @@ ASSUMPTIONS = {  # 7 and 10 restate 6, 13 and 16 restate 12, and 19 restates 18
     15: "stepwise outputs",
     18: "MI(S, O) = sum_i sum_j MI(s[i], o[j])",
     "local": "MI(S, O) = sum_i MI(s[i], o[i])",
+}
+RESTATEMENTS = {  # 6, 12 and 18 in the forms that lead to each criterion, not in the paper's words
+    7: (6, "log P(S | O) - log P(S) = sum_i [log P(s[i] | O) - log P(s[i])]"),
+    10: (6, "log P(O | S) - log P(O) = sum_i [log P(O | s[i]) - log P(O)]"),
+    13: (12, "log P(O | S) - log P(O) = sum_i [log P(o[i] | S) - log P(o[i])]"),
+    16: (12, "log P(S | O) - log P(S) = sum_i [log P(S | o[i]) - log P(S)]"),
+    19: (18, "log P(O | S) - log P(O) = sum_i sum_j [log P(o[j] | s[i]) - log P(o[j])]"),
 }
 FORMULAS = {
     "HMM": "P(s[t] | s[t-1]) P(o[t] | s[t])",
@@ -126,6 +136,15 @@ def derivations():
     print(dagmm.same_decision(CRITERIA[1], CRITERIA[8], ASSUMPTIONS[6]))
 
 
+def restatements():
+    print("\nRestated assumptions: the same criterion follows, and the same gap is measured")
+    general, criteria = random_model(FORMULAS[24]), {6: 8, 12: 14, 18: 20}
+    for number, (original, text) in RESTATEMENTS.items():
+        proved = dagmm.same_decision(CRITERIA[1], CRITERIA[criteria[original]], text)
+        alike = abs(assumption_gap(general, text, LENGTH) - gap(general, original)) < ZERO
+        check(f"{number} restates {original}", proved and alike)
+
+
 def refutations():
     print("\nCriteria that differ: each pair is split by a joint distribution")
     for a, b in combinations([1, 5, 8, 14, 20], 2):
@@ -152,8 +171,10 @@ def assumptions():
     print("\nThe stepwise conditions 9 and 15, and their converses")
     general, tilted = random_model(FORMULAS[24]), converse_counterexample()
     for stepwise, total, roles in (9, 6, {}), (15, 12, {"states": "o", "outputs": "s"}):
+        sides = ASSUMPTIONS[total].split("=")
+        proved = dagmm.same_decision(*sides, ASSUMPTIONS[stepwise])
         bounded = gap(general, total) <= gap(general, stepwise)
-        check(f"{stepwise} implies {total}, whose gap it bounds", bounded)
+        check(f"{stepwise} implies {total}, whose gap it bounds", proved and bounded)
         alike = abs(gap(general, total, 2) - gap(general, stepwise, 2)) < ZERO
         check("at n = 2 they are one condition", alike)
         held, broken = gap(tilted, total, **roles), gap(tilted, stepwise, **roles)
@@ -183,8 +204,23 @@ def factorisations():
     check(f"a free 25 is larger than 24: it is {free.formula}", "o[-1]" in free.formula)
 
 
+def draw(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    figures = {
+        "hmm": dagmm.plot.unrolled(FORMULAS["HMM"]),
+        "22-23": dagmm.plot.rewrite(FORMULAS[22], FORMULAS[23], observed=["o"]),
+        "24-25": dagmm.plot.rewrite(FORMULAS[24], FORMULAS[25], observed=["o"]),
+        "22-24": dagmm.plot.rewrite(FORMULAS[22], FORMULAS[24], observed=["o"]),
+    }
+    for name, figure in figures.items():
+        figure.savefig(folder / f"paper-{name}.png")
+
+
 if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        draw(Path(sys.argv[1]))
     derivations()
+    restatements()
     refutations()
     assumptions()
     factorisations()
