@@ -132,7 +132,7 @@ class Definition:
         lost = tuple(axis for axis, ref in enumerate(parents) if ref not in own)
         if first and Ref(factor.name, -1, True) in parents:
             return mask
-        allowed = self._allowed(family, main).any(lost)
+        allowed = np.asarray(self._allowed(family, main).any(lost))
         kept = [own.index(ref) for ref in parents if ref in own]
         added = [axis for axis in range(len(own)) if axis not in kept]
         return mask & np.expand_dims(allowed.transpose(*np.argsort(kept), len(kept)), added)
@@ -150,6 +150,6 @@ class Definition:
             return np.broadcast_to(np.asarray(allowed), shape)
         except ValueError:
             raise ParameterError(
-                f"`allowed` has shape {np.shape(allowed)}, but the table of {main} has shape "
-                f"{shape}. Give a mask that broadcasts to it."
+                f"`allowed` has shape {np.asarray(allowed).shape}, but the table of {main} has "
+                f"shape {shape}. Give a mask that broadcasts to it."
             ) from None

@@ -67,7 +67,7 @@ def relocate(points: Floats, labels: Ints, count: int, rng: np.random.Generator)
     cost = apart * np.outer(sizes, sizes) / (sizes + sizes[:, None] + 1)
     cost = cost * rng.lognormal(size=cost.shape) + np.diag(np.full(count, np.inf))
     kept, freed = np.unravel_index(cost.argmin(), cost.shape)
-    scatter = np.bincount(labels, np.square(points - centres[labels]).sum(1), count)
+    scatter = np.bincount(labels, np.square(points - centres[labels]).sum(1), count).astype(float)
     scatter[[kept, freed]] *= 1e-9
     wide = (scatter * rng.lognormal(sigma=0.5, size=count)).argmax()
     rows = np.flatnonzero(labels == wide)

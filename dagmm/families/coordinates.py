@@ -201,7 +201,7 @@ def ascend(
         gain, best = -intermediate_result.fun - best, -intermediate_result.fun
         latest, steep = intermediate_result.x.copy(), slope @ slope
         on_step(latest, best)
-        if settled := max(gain, steep) < tol:
+        if settled := bool(max(gain, steep) < tol):
             raise StopIteration
 
     if not size:

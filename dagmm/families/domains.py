@@ -27,7 +27,7 @@ class Domain(Enum):
         finite = np.isfinite(array)
         match self:
             case Domain.LOG_WEIGHT:
-                return ~(array < np.inf).all(-1) | ~finite.any(-1)
+                return np.logical_not((array < np.inf).all(-1) & finite.any(-1))
             case Domain.POSITIVE:
                 return ~finite | (array <= 0)
             case Domain.NON_NEGATIVE:

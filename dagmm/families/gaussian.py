@@ -166,9 +166,10 @@ class Gaussian(Family):
         else:
             step = linear.solve(zz, rz.mT).mT
             raw = step @ linear.to_raw(params, zz.shape[1]).T
-        new = {name: (level + raw[..., 0]).reshape(params[name].shape)}
+        new = {name: constraints.keep(name, level + raw[..., 0], params[name])}
         if name == "intercept":
-            new["slope"] = params["slope"] + raw[..., 1:].reshape(params["slope"].shape)
+            slope = params["slope"] + raw[..., 1:].reshape(params["slope"].shape)
+            new["slope"] = constraints.keep("slope", slope, params["slope"])
         half_gain = rz - step @ zz / 2
         if self._full:
             gain = half_gain @ step.mT

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params
 from dagmm.families.constraints import FROZEN, Constraints
 
@@ -71,7 +71,7 @@ def newton_step(
     """
     count, outputs, width = gradient.shape
     size = outputs * width
-    numbers = constraints.number(level, params[level].shape).reshape(count, outputs, 1)
+    numbers: Ints = constraints.number(level, params[level].shape).reshape(count, outputs, 1)
     if width > 1:
         slopes = constraints.number("slope", params["slope"].shape).reshape(count, outputs, -1)
         numbers = np.dstack([numbers, np.where(slopes == FROZEN, FROZEN, slopes + numbers.size)])

@@ -52,8 +52,9 @@ class GaussianMixture(Family):
     ) -> None:
         if not isinstance(components, Integral) or components < 1:
             raise FormulaError(f"components={components!r} must be a count of at least 1.")
-        self.components = int(components)
-        self.part = part = Gaussian(columns, covariance, min_variance)
+        self.components: int = int(components)
+        part = Gaussian(columns, covariance, min_variance)
+        self.part: Gaussian = part
         self.columns, self.value_shape = part.columns, part.value_shape
         self.covariance, self.min_variance = part.covariance, part.min_variance
 

@@ -60,7 +60,8 @@ class VonMises(ExponentialFamily):
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
     ) -> Floats:
-        return rng.vonmises(*(per_column(params, name)[configurations] for name in self.domains))
+        mean, kappa = (per_column(params, name)[configurations] for name in self.domains)
+        return rng.vonmises(mean, kappa)
 
     def cdf(self, params: Params, values: Floats, inputs: Floats) -> Floats:
         from scipy.stats import vonmises

@@ -125,6 +125,18 @@ class Block:
                 result[name] = rules.keep(name, average, old[name])
         return result
 
+    def check_constraints(self, new: Params, old: Params) -> None:
+        """Refuse an update that moved a frozen entry or broke a tie, as a user's family might."""
+        rules = self.constraints
+        for name in () if self.family.discrete else filter(rules.touch, new):
+            kept = rules.keep(name, new[name][rules.leaders.get(name, slice(None))], old[name])
+            if (abs(kept - new[name]) > 1e-6 * (abs(kept) + abs(old[name])).max()).any():
+                raise Unsupported(
+                    f"{type(self.family).__name__}.update ignores that {name!r} of {self.first} "
+                    "is tied or frozen. Pass its statistics through constraints.pool, and its "
+                    "result through constraints.keep."
+                )
+
     def _nothing(self, params: Params) -> Statistics:
         own = {name: array[self.spans[self.first]] for name, array in params.items()}
         labels = own["intercept"].shape if self.family.discrete else own["intercept"].shape[:1]
@@ -198,7 +210,7 @@ def _block(definition: Definition, group: tuple[Factor, ...]) -> Block:
     leaders = {name: _leaders(definition, block, name) for name in block.shapes[block.first]}
     tied = Constraints({name: found for name, found in leaders.items() if found is not None})
     masks = block.gather({factor: _frozen(definition, block, factor) for factor in factors}, True)
-    frozen = {name: tied.pool(name, mask) for name, mask in masks.items() if mask.any()}
+    frozen = {name: tied.pool(name, mask) > 0 for name, mask in masks.items() if mask.any()}
     if block.family.discrete and block.family is not _TABLE:
         absent = block.gather({f: {"labels": _ruled_out(definition, f)} for f in factors})["labels"]
         frozen = _with_reference(masks | frozen, absent)
@@ -214,7 +226,7 @@ def _block(definition: Definition, group: tuple[Factor, ...]) -> Block:
 
 
 def _leaders(definition: Definition, block: Block, name: str) -> Ints | None:
-    partitions = []
+    partitions: list[Ints] = []
     for tie in definition.ties:
         members = [f for f in tie.factors if f in block.leading]
         own = (

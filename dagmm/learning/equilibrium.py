@@ -50,4 +50,5 @@ def _spread(
 
 def _gathered(array: Floats, axes: list[Ref], wanted: tuple[Ref, ...]) -> Floats:
     """Sum out the named axes that are not wanted."""
-    return np.einsum(array, range(len(axes)), [axes.index(ref) for ref in wanted])
+    kept = [axes.index(ref) for ref in wanted]
+    return np.moveaxis(array, kept, range(len(kept))).sum(tuple(range(len(kept), len(axes))))

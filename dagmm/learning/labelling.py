@@ -61,6 +61,7 @@ class Labeller:
             if symbolic and style is Style.CHANCE and self._known(group[0]) is None:
                 continue  # random tables serve better than random clusters
             points = self._points(group[0], [left[factor] for factor in factors], style, symbolic)
+            cells: Ints
             if group[0] in best:
                 cells = np.ravel_multi_index([best[name] for name in group], sizes)
                 cells = self._moved(group, points, cells) if group is moved else cells

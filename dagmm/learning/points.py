@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.families.clusters import standardize
 from dagmm.graph import Factor
@@ -26,6 +26,7 @@ def embed(positions: Positions, factor: Factor) -> Points:
     """Return the points of a factor's observed child. A gap lies at their centre."""
     definition, dataset = positions.definition, positions.dataset
     family = definition.families[factor.name]
+    seen: Ints
     if family.discrete:
         size, codes = definition.size(factor.name), dataset.columns[factor.name]
         if size > _SYMBOL_COLUMNS:  # random corners are nearly as far apart as axes

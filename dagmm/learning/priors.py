@@ -105,7 +105,7 @@ def _catch_all(definition: Definition, source: Source, factor: Factor) -> Floats
     if unknown is None:
         return 0.0
     labels = family.labels or ()
-    seen = sum(source.map(_frequencies, factor.name, len(labels)))
+    seen = np.sum(source.map(_frequencies, factor.name, len(labels)), axis=0)
     if seen[labels.index(unknown)]:
         return 0.0
     leading = definition.leading_shape(factor)

@@ -54,9 +54,10 @@ class Problem:
 
     def update(self, point: Point) -> Definition:
         """Return the definition after the M-step."""
-        updates = {}
+        updates: dict[Factor, Params] = {}
         for block, params, statistics in self.reached(point):
             new = block.family.update(params, statistics, block.prior, block.constraints)
+            block.check_constraints(new, params)
             updates |= block.scatter(new)
         return assemble(point.definition, updates)
 

@@ -79,7 +79,7 @@ def main(trials=20, word=""):
         for seed in range(int(trials)):
             true = truth(declared.copy(), np.random.default_rng(seed), *draw)
             data, steps = sample(true, length, sequences, seed), []
-            options = {"by": "sequence", "hidden": hidden(true)}
+            options = {"by": "sequence", "hidden": hidden(true), "engine": "jit"}
             began = time.process_time()
             fitted = declared.copy().fit(data, progress=steps.append, **options)
             spent = time.process_time() - began

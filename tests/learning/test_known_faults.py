@@ -192,3 +192,15 @@ def test_the_catch_all_label_learns_from_labels_seen_once():
     model.fit({"s": ["article"] * 20 + ["noun"] * 20, "o": words})
     article, noun = model.params[EMIT][:, model.labels["o"].index("?")]
     assert article < 0.01 and noun == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_family_that_ignores_a_tie_or_a_freeze_is_refused():
+    class Careless(dagmm.Poisson):
+        def update(self, params, statistics, prior, constraints):
+            return super().update(params, statistics, prior, type(constraints)())
+
+    model, counts = hmm(Careless(), {"rate": [1, 5]}), [0, 1, 0, 7, 9, 8]
+    with pytest.raises(dagmm.Unsupported, match="tied or frozen"):
+        model.fit(counts, freeze=[EMIT])
+    with pytest.raises(dagmm.Unsupported, match="tied or frozen"):
+        model.tie(EMIT, across="s").fit([*counts, 0], soft={"s": [[1, 0], [0, 1]] * 3 + [[1, 1]]})
