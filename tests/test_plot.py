@@ -83,6 +83,15 @@ def test_transitions_run_from_row_to_column():
         plot.transitions(model)
 
 
+def test_a_crowded_diagram_numbers_its_likeliest_moves():
+    model = zoo.standard(6, 2).randomize(0)
+    table = model.params["P(s[t] | s[t-1])"]
+    (ax,) = plot.transitions(model, threshold=0).axes
+    likeliest = np.argwhere(table >= np.sort(table, axis=None)[-16])
+    assert edges(ax) - edges(ax, FAINT) == {f"{i} -> {j}" for i, j in likeliest}
+    assert (len(edges(ax)), len(ax.texts)) == (36, 6 + 16)
+
+
 def test_a_series_is_coloured_by_the_decoded_states_of_its_own_sequence(fitted, data):
     points = plot.series(fitted, data, sequence=2, by="id").axes[0].collections[0]
     assert_array_equal(points.get_offsets()[:, 1], data["o"][1::2])

@@ -47,4 +47,4 @@ def test_the_wheel_runs_the_demo_and_the_tutorial(tmp_path):
     assert "log P = " in run(dagmm, "demo").stdout
     assert "need matplotlib" in run(dagmm, "draw", "P(s[t])", "-o", "s.png", status=2).stderr
     tutorial = BLOCK.findall((ROOT / "docs/tutorial.md").read_text("utf-8"))
-    run("\n".join([*tutorial, "from dagmm import *"]))
+    run("\n".join([*tutorial, "from dagmm import *", "import inspect; inspect.getmembers(dagmm)"]))

@@ -101,7 +101,10 @@ def _open(data: Any) -> dd.DataFrame:
     try:
         return dd.read_parquet(paths)
     except (OSError, ValueError, IndexError) as error:
-        raise FileError(f"Cannot read {show(paths)} as Parquet: {error}") from None
+        cause = error.__cause__ or error  # Dask wraps it in talk of its backends.
+        raise FileError(
+            f"Cannot read {show(paths)} as Parquet: {cause!r}. Check the path."
+        ) from None
 
 
 def _numbered(function: Any, items: Sequence[Delayed], *args: Any) -> list[Delayed]:

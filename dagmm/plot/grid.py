@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from dagmm.arguments import check_count
 from dagmm.errors import ParameterError
 from dagmm.graph import Node, Ref, Template
 from dagmm.model import Model
@@ -115,8 +116,7 @@ def observed_names(model: Model, observed: Collection[str] | None) -> frozenset[
 
 
 def _unrolled(graph: Template, length: int, shaded: frozenset[str]) -> Diagram:
-    if length < 1:
-        raise ParameterError(f"length is {length}. Give a length of at least 1.")
+    length = check_count("length", length)
     check_legible(length * len(graph.names), MAX_NODES, "nodes", "Draw a shorter sequence.")
     nodes = list(graph.nodes(length))
     middle = (length - 1) / 2

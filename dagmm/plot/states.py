@@ -15,6 +15,7 @@ from dagmm.graph import Ref
 from dagmm.model import Model
 from dagmm.plot.canvas import (
     FAINT,
+    INK,
     PLAIN,
     Axes,
     Figure,
@@ -30,6 +31,7 @@ MAX_STATES = 40
 _MOST_POINTS = 20_000
 _MOST_BARS = 2_000
 _MOST_CHANNELS = 6
+_MOST_NUMBERS = 16
 
 
 def series(
@@ -109,9 +111,14 @@ def transitions(
     boxes: dict[Hashable, Box] = {
         k: Box(centres[k], label, width, tints[k]) for k, label in enumerate(labels)
     }
+    moves = sorted(np.argwhere(table > threshold).tolist(), key=lambda move: table[*move])
+    # Where arrows crowd, only the likeliest are dark and numbered, so that they can be read.
+    faint = len(moves) - max(_MOST_NUMBERS, 2 * len(labels))
     links = [
-        Link(i, j, width=0.6 + 2 * table[i, j], text=_rounded(table[i, j]), bend=0.17)
-        for i, j in np.argwhere(table > threshold).tolist()
+        Link(i, j, FAINT, 0.6 + 2 * table[i, j], bend=0.17)
+        if rank < faint
+        else Link(i, j, INK, 0.6 + 2 * table[i, j], _rounded(table[i, j]), bend=0.17)
+        for rank, (i, j) in enumerate(moves)
     ]
     title = str(model.definition.template.main_factor(name))
     title += "".join(f"\n{parent} = {label}" for parent, label in (given or {}).items())

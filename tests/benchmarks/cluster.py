@@ -64,7 +64,9 @@ def main():
     ):
         count_writes()
         client.run(count_writes)
-        print("| States | Parameters | Rows | Table | Set-up and first iteration | Each later one |")
+        print(
+            "| States | Parameters | Rows | Table | Set-up and first iteration | Each later one |"
+        )
         for states, rows in (4, 80_000), (4, 8_000_000), (64, 80_000):
             measure(client, states, rows)
 
