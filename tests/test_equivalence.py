@@ -101,6 +101,12 @@ def test_differences_at_the_ends_and_far_apart(a, b, length):
     assert same_independencies(a, b).witness.length == length
 
 
+def test_a_formula_takes_the_inputs_of_the_model_beside_it():
+    model = dagmm.zoo.input_output(2, 2)
+    verdict = same_independencies(model.reverse("s[t] -> o[t]").formula, model)
+    assert same_independencies(model, model.formula) and verdict.witness.holds_in == "second"
+
+
 def test_verdicts_escape_their_text():
     verdict = same_independencies("P(`<b>`[t])", "P(s[t])")
     assert verdict.witness == "<b>"

@@ -140,6 +140,17 @@ def test_a_state_far_behind_can_still_win():
     assert model.unroll(400).query(["s[50]", "s[399]"], evidence)[0, 0] > 0.8
 
 
+@pytest.mark.parametrize("rare", [0.1, 1e-200, 0])
+def test_large_tables_are_eliminated_without_underflow(rare):
+    model = zoo.left_to_right(25, 25).randomize(0)
+    emissions = np.where(np.eye(25), 1, rare)
+    model.params["P(o[t] | s[t])"] = emissions / emissions.sum(axis=1, keepdims=True)
+    x = [0, 1, 2, 2, 3, 4] if rare == 0 else [0, 9, 9, 1, 0, 20]
+    joint = model.unroll(6).query(["s[4]", "s[1]"], {("o", t): o for t, o in enumerate(x)})
+    smoothed = model.smooth({"o": x}, engine="einsum")["s"]
+    assert_allclose([joint.sum(axis=1), joint.sum(axis=0)], smoothed[[4, 1]], **CLOSE)
+
+
 def test_only_the_real_values_that_matter_are_needed():
     formula = "P(s[t] | s[t-1], y[t-1]) P(y[t] | s[t], u[t])"
     model = dagmm.Model(formula, {"s": 2, "y": dagmm.Gaussian(), "u": dagmm.Input()}).randomize(0)

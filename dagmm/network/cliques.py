@@ -7,7 +7,7 @@ from itertools import combinations
 
 import networkx as nx
 
-from dagmm.network.elimination import Adjacent, greedy_order
+from dagmm.network.elimination import Adjacent, greedy_order, neighbours_in
 
 _BUSY = 24  # a node with more neighbours than this waits, without its fill-in being counted
 
@@ -15,8 +15,8 @@ _BUSY = 24  # a node with more neighbours than this waits, without its fill-in b
 def junction_tree(graph: nx.DiGraph) -> nx.Graph:
     """Return a tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
     names = list(graph)
-    moral = nx.moral_graph(nx.convert_node_labels_to_integers(graph))
-    adjacent = {node: set(moral[node]) for node in range(len(names))}
+    numbers = {name: number for number, name in enumerate(names)}
+    adjacent = neighbours_in([numbers[n] for n in (name, *graph.pred[name])] for name in names)
     eliminated = list(greedy_order(adjacent, partial(_fill_in, adjacent)))
     turn = {node: step for step, (node, _) in enumerate(eliminated)}
 

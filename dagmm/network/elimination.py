@@ -7,7 +7,7 @@ repeats, and planning would cost more than the answer, so the nodes are eliminat
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -24,6 +24,19 @@ from dagmm.network.structure import Structure
 
 Adjacent = dict[int, set[int]]
 _Potential = tuple[Sequence[int], Floats]
+_LARGE = 400  # entries
+_SAFE_RANGE = 600  # nats
+
+
+def neighbours_in(scopes: Iterable[Sequence[int]]) -> Adjacent:
+    """Return the graph that joins the nodes of each scope."""
+    adjacent: Adjacent = {}
+    for scope in scopes:
+        for node in scope:
+            adjacent.setdefault(node, set()).update(scope)
+    for node, around in adjacent.items():
+        around.remove(node)
+    return adjacent
 
 
 def greedy_order(adjacent: Adjacent, cost: Callable[[int], Any]) -> Iterator[tuple[int, set[int]]]:
@@ -80,7 +93,7 @@ class Elimination:
         order = [node for node in self._order() if node >= self.asked]
         buckets = self._buckets([*order, *range(self.asked)])
         for bucket in buckets[: len(order)]:
-            self._pass_on(buckets, *_product(bucket), "sum")
+            _file(buckets, _summed(bucket))
         logs = _product([potential for bucket in buckets[len(order) :] for potential in bucket])[1]
         if (peak := logs.max()) == -np.inf:
             raise no_chance()
@@ -93,10 +106,12 @@ class Elimination:
         order = self._order()
         buckets, choices = self._buckets(order), []
         for node, bucket in zip(order, buckets, strict=False):
+            if node >= self.asked:
+                _file(buckets, _summed(bucket))
+                continue
             turns, logs = _product(bucket)
-            if node < self.asked:
-                choices.append((node, turns[1:], logs.argmax(axis=0)))
-            self._pass_on(buckets, turns, logs, "max" if node < self.asked else "sum")
+            choices.append((node, turns[1:], logs.argmax(axis=0)))
+            _file(buckets, (turns[1:], logs.max(axis=0)))
         if _product(buckets[-1])[1] == -np.inf:
             raise no_chance()
         codes = [0] * self.asked
@@ -113,10 +128,7 @@ class Elimination:
 
     def _order(self) -> list[int]:
         """Order the nodes by the size of the table that each leaves, with the asked ones last."""
-        adjacent: Adjacent = {node: set() for node in self.sizes}
-        for nodes, _ in self.potentials:
-            for node in nodes:
-                adjacent[node].update(other for other in nodes if other != node)
+        adjacent = neighbours_in(nodes for nodes, _ in self.potentials)
 
         def cost(node: int) -> tuple[bool, float]:
             around = adjacent[node]
@@ -141,15 +153,38 @@ class Elimination:
             turns = [turn_of[node] for node in nodes]
             if len(turns) > 1:
                 logs = logs.transpose(sorted(range(len(turns)), key=turns.__getitem__))
-            buckets[min(turns, default=-1)].append((sorted(turns), logs))
+            _file(buckets, (sorted(turns), logs))
         return buckets
 
-    @staticmethod
-    def _pass_on(
-        buckets: list[list[_Potential]], turns: Sequence[int], logs: Floats, operator: str
-    ) -> None:
-        rest = turns[1:]
-        buckets[rest[0] if rest else -1].append((rest, eliminate(logs, 1, operator)))
+
+def _file(buckets: list[list[_Potential]], potential: _Potential) -> None:
+    buckets[potential[0][0] if potential[0] else -1].append(potential)
+
+
+def _summed(bucket: Sequence[_Potential]) -> _Potential:
+    """Multiply the tables and sum out their first axis."""
+    if len(bucket) > 1 and any(logs.size >= _LARGE for _, logs in bucket):
+        *others, largest = sorted(bucket, key=lambda potential: potential[1].size)
+        bucket = [_product(others), largest]
+        ranges = [x.max() - x.min(initial=np.inf, where=x > -np.inf) for _, x in bucket]
+        if 0 <= sum(ranges) < _SAFE_RANGE:
+            return _matrix_product(*bucket)
+    axes, logs = _product(bucket)
+    return axes[1:], eliminate(logs, 1)
+
+
+def _matrix_product(*pair: _Potential) -> _Potential:
+    """Sum out the first axis of two tables outside the logarithms, which must not underflow."""
+    shared = [axis for axis in pair[0][0][1:] if axis in pair[1][0]]
+    sizes = {a: size for axes, logs in pair for a, size in zip(axes, logs.shape, strict=True)}
+    kept, matrices, scale = list(shared), [], 0.0
+    for axes, logs in pair:
+        own, peak = [axis for axis in axes[1:] if axis not in shared], logs.max()
+        weights = np.exp(logs - peak).transpose([axes.index(a) for a in (*shared, axes[0], *own)])
+        matrices.append(weights.reshape(prod(sizes[axis] for axis in shared), len(logs), -1))
+        kept, scale = kept + own, scale + peak
+    logs = np.log(matrices[0].mT @ matrices[1]).reshape([sizes[axis] for axis in kept]) + scale
+    return sorted(kept), logs.transpose(sorted(range(len(kept)), key=kept.__getitem__))
 
 
 def _product(potentials: Sequence[_Potential]) -> _Potential:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
@@ -29,9 +30,22 @@ if TYPE_CHECKING:
 
 _SHORT = 40  # slices, below which a plan costs more than it saves
 _FEW = 32  # joint values of the asked nodes, each of which repeats a plan's work
+_STEP, _DENSITY = 3, 3  # what a plan's step and a real node cost, in eliminated discrete nodes
 
 Nodes = Hashable | Iterable[Hashable]
 Evidence = Mapping[Any, Any] | None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long network is many small objects in no cycle. Rescanning them would double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Network:
@@ -57,6 +71,7 @@ class Network:
         """Return a pgmpy `DiscreteBayesianNetwork`, each distribution scaled to sum to 1."""
         return cls(exchange.from_pgmpy(network))
 
+    @_collector_paused()
     def to_pgmpy(self) -> Any:
         """Return a pgmpy `DiscreteBayesianNetwork` with the same node names and labels."""
         return exchange.to_pgmpy(self._structure, self.graph)
@@ -67,6 +82,7 @@ class Network:
         return f"<Network of {len(self._structure.titles)} nodes>"
 
     @cached_property
+    @_collector_paused()
     def graph(self) -> nx.DiGraph:
         """The nodes and edges, as a frozen networkx graph."""
         import networkx as nx
@@ -83,6 +99,7 @@ class Network:
         """Return a discrete node's labels, in the order of its axis in `query`."""
         return list(self._structure.families[self._discrete([node])[0].name].labels or ())
 
+    @_collector_paused()
     def query(
         self, nodes: Nodes, evidence: Evidence = None, do: Evidence = None, *, engine: str = "auto"
     ) -> Floats:
@@ -95,14 +112,14 @@ class Network:
         asked = self._discrete(nodes)
         values, intervened = self._values(evidence, do)
         free = [node for node in asked if node not in values]
-        cheap = is_local(self._structure, free) or self._few(free)
-        joint = self._solver(free, values, intervened, engine, cheap).joint()
+        joint = self._solver(free, values, intervened, engine, self._can_ride(free)).joint()
         if len(free) == len(asked):
             return joint
         whole = np.zeros([*map(self._structure.size, asked)])
         whole[tuple(values.get(node, slice(None)) for node in asked)] = joint
         return whole
 
+    @_collector_paused()
     def most_probable(
         self,
         nodes: Nodes | None = None,
@@ -117,10 +134,9 @@ class Network:
         """
         structure = self._structure
         values, intervened = self._values(evidence, do)
-        unknown = structure.unknown(values)
-        asked = unknown if nodes is None else self._discrete(nodes)
+        asked = structure.unknown(values) if nodes is None else self._discrete(nodes)
         free = [node for node in asked if node not in values]
-        cheap = len(free) == len(unknown) or self._few(free)
+        cheap = nodes is None or self._can_ride(free) or len(free) == len(structure.unknown(values))
         codes = self._solver(free, values, intervened, engine, cheap).best()
         values |= zip(free, codes, strict=True)
         return {
@@ -128,6 +144,7 @@ class Network:
             for node in asked
         }
 
+    @_collector_paused()
     def independent(self, a: Nodes, b: Nodes, given: Nodes = ()) -> bool:
         """Whether `given` d-separates the nodes `a` from the nodes `b`."""
         import networkx as nx
@@ -151,6 +168,7 @@ class Network:
             raise ParameterError(f"edge is {show(edge)}. Write 's[3] -> o[3]', or give a pair.")
         return type(self)(self._structure.reverse(*map(self._structure.find, ends)))
 
+    @_collector_paused()
     def junction_tree(self) -> nx.Graph:
         """Return the tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
         from dagmm.network.cliques import junction_tree
@@ -165,9 +183,13 @@ class Network:
             return Elimination(structure, asked, values, intervened)
         return Question(structure, asked, values, intervened, engine)
 
-    def _few(self, nodes: list[Node]) -> bool:
-        """Whether these nodes can ride along a chain for less than it costs to eliminate it."""
-        return len(nodes) < _FEW and prod(map(self._structure.size, nodes)) <= _FEW
+    def _can_ride(self, nodes: list[Node]) -> bool:
+        """Whether a chain can carry these nodes for less than it costs to eliminate the others."""
+        structure = self._structure
+        if is_local(structure, nodes):
+            return True
+        work = sum(1 if family.discrete else _DENSITY for family in structure.families.values())
+        return work > _STEP and prod(map(structure.size, nodes[:_FEW])) <= _FEW
 
     def _find(self, nodes: Any) -> list[Node]:
         if isinstance(nodes, tuple):

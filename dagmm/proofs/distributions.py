@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dagmm import inference
 from dagmm.data import Dataset
@@ -20,6 +21,8 @@ from dagmm.wording import listing
 Columns = dict[str, list[Hashable]]
 
 
+# NumPy's and SciPy's threads get in each other's way on these many small factorisations.
+@threadpool_limits.wrap(1, "blas")
 def same_distribution(a: Any, b: Any, over: str | Iterable[str] | None = None) -> Verdict:
     """Decide whether two discrete models give every sequence the same probability.
 

@@ -43,7 +43,7 @@ def same_independencies(a: Any, b: Any) -> Verdict:
     A true verdict has `reversals`. A false one's `witness` is an `Independence`, or the name of a
     variable that the graphs do not share.
     """
-    first, second = _template(a), _template(b)
+    first, second = _template(a, b), _template(b, a)
     variables = [{(name, name in t.statics) for name in t.names} for t in (first, second)]
     if odd := sorted(variables[0] ^ variables[1]):
         name = odd[0][0]
@@ -66,9 +66,13 @@ def same_independencies(a: Any, b: Any) -> Verdict:
     return Verdict(True, "the same independencies at every length.", (proof, how), None, route)
 
 
-def _template(model: Any) -> Template:
+def _template(model: Any, other: Any) -> Template:
+    """A formula cannot declare inputs, so it takes those of the model that it is compared with."""
     if isinstance(model, str):
-        return Template(parse_formula(model))
+        factors = parse_formula(model)
+        inputs = other.definition.template.inputs if hasattr(other, "definition") else set()
+        parents = {ref.name for factor in factors for ref in factor.parents}
+        return Template(factors, (inputs & parents) - {factor.name for factor in factors})
     if not hasattr(model, "definition"):
         raise FormulaError(f"Expected a Model or a formula, not {show(model)}.")
     return model.definition.template

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
+from scipy.sparse import csr_array
 
 from dagmm.arrays import Floats, Ints
 from dagmm.limits import check_entries
@@ -55,8 +57,6 @@ class _Batch(NamedTuple):
 
     def advance(self, move: Move) -> _Batch:
         """Return every possible message that one more reading makes of these."""
-        from scipy.sparse import csr_array
-
         count, options = len(self.contexts), move.targets.shape[1]
         width = sum(weights.shape[3] for weights in move.weights)
         check_entries(count * options * width, "The messages to compare", "Use fewer labels.")
@@ -131,8 +131,6 @@ def _groups(contexts: Ints, rows: Ints) -> Iterator[tuple[int, Ints]]:
 
 def _pivots(basis: Floats, vectors: Floats) -> Ints:
     """Return rows of the two, stacked, that span them all, preferring the basis."""
-    from scipy.linalg import qr
-
     rows = np.vstack([basis, vectors])
     scales = rows.max(axis=0)
     rows = rows[:, scales > 0] / scales[scales > 0]
