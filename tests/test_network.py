@@ -151,6 +151,13 @@ def test_large_tables_are_eliminated_without_underflow(rare):
     assert_allclose([joint.sum(axis=1), joint.sum(axis=0)], smoothed[[4, 1]], **CLOSE)
 
 
+@pytest.mark.parametrize("lag", [20, 60])
+def test_a_lag_too_long_for_a_plan(lag):
+    model = dagmm.Model(f"P(s[t] | s[t-{lag}]) P(o[t] | s[t])", {"s": 2, "o": 2}).randomize(0)
+    moves = model.params[f"P(s[t] | s[t-{lag}])"]
+    assert_allclose(model.unroll(500).query(("s", 2 * lag), {"s[0]": 1}), moves[1] @ moves)
+
+
 def test_only_the_real_values_that_matter_are_needed():
     formula = "P(s[t] | s[t-1], y[t-1]) P(y[t] | s[t], u[t])"
     model = dagmm.Model(formula, {"s": 2, "y": dagmm.Gaussian(), "u": dagmm.Input()}).randomize(0)

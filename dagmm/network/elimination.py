@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -85,12 +86,16 @@ class Elimination:
             if node not in intervened and not (structure.needed and structure.is_given(node)):
                 self._add(*structure.logs(node, values), values)
 
+    def cost(self) -> float:
+        """Return roughly how many multiplications an answer takes."""
+        return sum(self._order.values())
+
     @np.errstate(divide="ignore")
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
         sizes = [self.sizes[node] for node in range(self.asked)]
         check_entries(prod(sizes), "This joint", "Ask about fewer nodes at a time.")
-        order = [node for node in self._order() if node >= self.asked]
+        order = [node for node in self._order if node >= self.asked]
         buckets = self._buckets([*order, *range(self.asked)])
         for bucket in buckets[: len(order)]:
             _file(buckets, _summed(bucket))
@@ -103,7 +108,7 @@ class Elimination:
     @np.errstate(divide="ignore")
     def best(self) -> list[int]:
         """Return the jointly best codes of the asked nodes."""
-        order = self._order()
+        order = list(self._order)
         buckets, choices = self._buckets(order), []
         for node, bucket in zip(order, buckets, strict=False):
             if node >= self.asked:
@@ -126,8 +131,9 @@ class Elimination:
         self.sizes.update(zip(free, logs.shape, strict=True))
         self.potentials.append((free, logs))
 
-    def _order(self) -> list[int]:
-        """Order the nodes by the size of the table that each leaves, with the asked ones last."""
+    @cached_property
+    def _order(self) -> dict[int, int]:
+        """The size of each node's product, smallest first, but with the asked nodes last."""
         adjacent = neighbours_in(nodes for nodes, _ in self.potentials)
 
         def cost(node: int) -> tuple[bool, float]:
@@ -135,14 +141,14 @@ class Elimination:
             size = prod(map(self.sizes.__getitem__, around)) if len(around) < 64 else np.inf
             return node < self.asked, size
 
-        order = []
+        order = {}
         for node, neighbours in greedy_order(adjacent, cost):
+            order[node] = self.sizes[node] * prod(map(self.sizes.__getitem__, neighbours))
             check_entries(
-                self.sizes[node] * prod(map(self.sizes.__getitem__, neighbours)),
+                order[node],
                 "A table on the way to this answer",
                 "Ask about fewer nodes or give more evidence.",
             )
-            order.append(node)
         return order
 
     def _buckets(self, order: Sequence[int]) -> list[list[_Potential]]:

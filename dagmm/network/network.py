@@ -6,7 +6,7 @@ import gc
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +15,7 @@ import numpy as np
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
-from dagmm.errors import DataError, ParameterError, UnknownName, Unsupported
+from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsupported
 from dagmm.graph import Node
 from dagmm.limits import MAX_NETWORK_NODES, check_entries
 from dagmm.network import exchange
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 _SHORT = 40  # slices, below which a plan costs more than it saves
+_CHEAP = 20_000  # multiplications a slice, below which a second opinion is not worth its time
 _FEW = 32  # joint values of the asked nodes, each of which repeats a plan's work
 _STEP, _DENSITY = 3, 3  # what a plan's step and a real node cost, in eliminated discrete nodes
 
@@ -178,10 +179,22 @@ class Network:
     def _solver(
         self, asked: list[Node], values: Values, intervened: Values, engine: str, suits_chain: bool
     ) -> Question | Elimination:
+        """Return the first way that is cheap, or else the cheapest."""
         structure = self._structure
-        if engine == "auto" and not (suits_chain and structure.length >= _SHORT):
-            return Elimination(structure, asked, values, intervened)
-        return Question(structure, asked, values, intervened, engine)
+        planned = partial(Question, structure, asked, values, intervened, engine)
+        direct = partial(Elimination, structure, asked, values, intervened)
+        if engine != "auto":
+            return planned()
+        if not (suits_chain and structure.definition):
+            return direct()
+        costs: dict[Question | Elimination, float] = {}
+        for way in (direct, planned) if structure.length < _SHORT else (planned, direct):
+            with suppress(TooLarge):
+                solver = way()
+                costs[solver] = solver.cost()
+                if costs[solver] <= _CHEAP * max(structure.length, _SHORT):
+                    break
+        return min(costs, key=costs.__getitem__) if costs else direct()
 
     def _can_ride(self, nodes: list[Node]) -> bool:
         """Whether a chain can carry these nodes for less than it costs to eliminate the others."""

@@ -59,6 +59,10 @@ class Question:
             self._add_template(definition, wanted, intervened)
         self._add_tables(tables)
 
+    def cost(self) -> float:
+        """Return roughly how many multiplications an answer takes."""
+        return self.structure.length * engines.plan(self._chain()).cost
+
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
         size = prod(map(self.structure.size, self.asked))
