@@ -87,7 +87,8 @@ def random_problem(states, output, rows, ragged, seed=0, dimensions=DIMENSIONS, 
 
 
 def _path(start, transition, lengths, rng):
-    sums, uniforms = np.vstack([transition, start]).cumsum(1)[:, :-1], iter(rng.random(sum(lengths)))
+    sums = np.vstack([transition, start]).cumsum(1)[:, :-1]
+    uniforms = iter(rng.random(sum(lengths)))
     path = []
     for length in lengths:
         state = -1
