@@ -1,7 +1,7 @@
 """Run a chain of weights on arrays. Nothing here knows of labels or families."""
 
 from dagmm.compiler import Axis
-from dagmm.engine.chain import Chain, Computed, Lookup, Sequences, Slot, Term
+from dagmm.engine.chain import Chain, Computed, Lookup, Quadratic, Sequences, Slot, Term
 from dagmm.engine.queries import (
     decoded,
     expected,
@@ -20,6 +20,7 @@ __all__ = [
     "Chain",
     "Computed",
     "Lookup",
+    "Quadratic",
     "Sequences",
     "Slot",
     "Term",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Plan, Scope, Tensor
-from dagmm.engine.chain import Computed, Lookup, Slot, Term
+from dagmm.engine.chain import Computed, Lookup, Quadratic, Slot, Term
 from dagmm.limits import check_entries
 
 Totals = dict[Any, Floats]
@@ -74,6 +76,21 @@ class Bank:
     def steady(self) -> bool:
         """Whether nearly every row takes the same entry."""
         return self.table is not None and self._lookups[0].entry is None
+
+    @cached_property
+    def state_order(self) -> Ints:
+        """For each of the slot's joint states, its number in the first term's scope."""
+        scope, axes = self.terms[0].scope, self.tensor.axes
+        shape = [self.shape[axes.index(axis)] for axis in scope]
+        return align(np.arange(prod(shape)).reshape(1, *shape), scope, axes).ravel()
+
+    @cached_property
+    def quadratic(self) -> Quadratic | None:
+        """The form of the slot's only term, if it has one, with its states in the slot's order."""
+        term, *others = self.terms
+        if others or isinstance(term, Lookup) or not term.quadratic:
+            return None
+        return term.quadratic._replace(coefficients=term.quadratic.coefficients[self.state_order])
 
     def entries(self, data: Any, rows: slice) -> NDArray[np.int32]:
         """Return each row's entry of `table`."""

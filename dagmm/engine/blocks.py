@@ -41,13 +41,21 @@ class Block(NamedTuple):
         ends = self.ends and stop == self.size
         return Block(rows, np.array([0, stop - start]), self.sequence, self.position + start, ends)
 
+    def cut(self, count: int) -> list[Block]:
+        """Return a block with one piece in `count` equal parts."""
+        return [
+            self.part(i * self.size // count, (i + 1) * self.size // count) for i in range(count)
+        ]
 
-def partition(bounds: Ints, block_rows: int) -> list[Block]:
-    """Group the sequences into blocks of at most `block_rows`; a longer sequence stands alone."""
+
+def partition(bounds: Ints, usual: int, most: int) -> list[Block]:
+    """Group the sequences into blocks of about `usual` rows. One past `most` stands alone."""
     blocks, first, count = [], 0, len(bounds) - 1
     while first < count:
         start = int(bounds[first])
-        stop = max(first + 1, int(bounds.searchsorted(start + block_rows, side="right")) - 1)
+        stop = min(int(bounds.searchsorted(start + usual)), count)
+        if stop > first + 1 and bounds[stop] - start > min(most, usual * 1.125):
+            stop -= 1
         blocks.append(
             Block(slice(start, int(bounds[stop])), bounds[first : stop + 1] - start, first)
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Axis
@@ -41,6 +41,21 @@ class Lookup:
     where: Callable[[Any], Ints] | None = None
 
 
+class Quadratic(NamedTuple):
+    """Weights that are sums, over parts, of the exponentials of quadratics in a row's values.
+
+    Attributes:
+        values: (rows, D) for some rows of the data.
+        centre: with z = (1, *(values - centre)), feature f is z[i] z[j] for (i, j) = `pairs[:, f]`.
+        coefficients: (states, parts, features), with the states of the scope flattened.
+    """
+
+    values: Callable[[Any, Rows], Floats]
+    centre: Floats
+    pairs: Ints
+    coefficients: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Computed:
     """Weights worked out for a block of rows at a time.
@@ -48,12 +63,15 @@ class Computed:
     Attributes:
         log_weights: a new (rows, *scope) array for some rows of the data.
         collect: sums over those rows, given posterior weights of the same shape.
+        quadratic: the same weights in a form that an engine may compile. It then collects
+            "quadratic": the posterior sum of each part's features, shaped like the coefficients.
     """
 
     scope: tuple[Axis, ...]
     log_weights: Callable[[Any, Rows], Floats]
     collect: Callable[[Any, Rows, Floats], dict[str, Floats]] | None = None
     where: Callable[[Any], Ints] | None = None
+    quadratic: Quadratic | None = None
 
 
 Term = Lookup | Computed

@@ -24,7 +24,7 @@ def drive(runner: Runner, query: Query, run: Run) -> tuple[Floats, Totals]:
     if rows <= runner.block_rows and threads == 1:
         return _share(runner, query, run, [Block(slice(0, rows), bounds, 0)], 1)
     rounds = -(-rows // (runner.block_rows * threads))
-    blocks = partition(bounds, -(-rows // (rounds * threads)))
+    blocks = partition(bounds, -(-rows // (rounds * threads)), runner.block_rows)
     # A sequence that outweighs a thread's share is itself cut up among the threads.
     alone = [block for block in blocks if block.pieces == 1 and block.size * threads > 1.25 * rows]
     results = [([b], _share(runner, query, run, [b], threads)) for b in alone]
@@ -33,7 +33,8 @@ def drive(runner: Runner, query: Query, run: Run) -> tuple[Floats, Totals]:
     shares = [rest[i * len(rest) // count : (i + 1) * len(rest) // count] for i in range(count)]
     done = parallel_map(lambda share: _share(runner, query, run, share, 1), shares)
 
-    scores, totals = np.empty(len(bounds) - 1), {}  # type: ignore[var-annotated]
+    scores = np.empty(len(bounds) - 1)
+    totals: Totals = {}
     for share, (found, more) in [*results, *zip(shares, done, strict=True)]:
         add_totals(totals, more)
         for block in share:
@@ -48,7 +49,7 @@ def _share(
     totals: Totals = {}
 
     def both_ways(block: Block) -> Floats:
-        if block.pieces == 1 and (block.size > runner.block_rows or threads > 1):
+        if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows):
             return np.array([LongSequence(runner, run, block, threads).score(query, totals)])
         done = runner.forward(run, block, None)
         if query.two_way and done.scores.min() > -np.inf:

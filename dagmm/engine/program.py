@@ -139,6 +139,34 @@ class Underflow(Exception):
     """Scaled arithmetic might have lost a possible state."""
 
 
+class Guess(NamedTuple):
+    """A stretch of a sequence, run from guessed messages. Its outputs have been written.
+
+    Attributes:
+        entering, leaving: the forward message before it, guessed, and the one after it.
+        future, past: the backward message after it, guessed, and the one before it.
+    """
+
+    score: float
+    entering: Any
+    leaving: Any
+    future: Any
+    past: Any
+    totals: Totals
+
+
+class Guesser(Protocol):
+    """A way to run stretches of one sequence apart, `window_rows` at a time."""
+
+    window_rows: int
+
+    def attempt(self, stretch: Block) -> Guess | None:
+        """Run a stretch both ways, or return None if a guess within it was wrong."""
+
+    def log_ratio(self, message: Any, guessed: Any) -> float | None:
+        """Return the log of `message / guessed` if that is the same for every state."""
+
+
 class Runner(Protocol):
     """An engine, ready to run one program a block at a time.
 
@@ -159,8 +187,8 @@ class Runner(Protocol):
     def exact(self) -> Runner:
         """Return a runner that never raises `Underflow`."""
 
-    def ignorance(self) -> Any:
-        """Return a forward message that weighs all states alike."""
+    def for_one_sequence(self) -> Runner:
+        """Return the best runner for blocks of one piece. It takes the same messages."""
 
-    def logs(self, message: Any) -> Floats:
-        """Return any message, or traced state, as log weights that can be compared."""
+    def guesser(self, run: Run, whole: Block) -> Guesser | None:
+        """Return a way to run stretches of this sequence apart, if that is likely to work."""

@@ -160,7 +160,7 @@ def _shaped(program: Program, run: Run) -> list[Floats]:
 
 def _path(chain: Chain, run: Run, query: Query, engine: str) -> tuple[Floats, dict[str, Ints]]:
     program = Program.of(chain, query)
-    run.outputs = [np.empty(int(run.data.bounds[-1]), np.int32) for _ in program.traced]
+    run.outputs = [np.empty(int(run.data.bounds[-1]), np.int64) for _ in program.traced]
     scores = _answer(program, run, engine)[0]
     _require_possible(chain, run.data, scores, engine)
     return scores, {a.name: states for a, states in zip(program.traced, run.outputs, strict=True)}

@@ -16,7 +16,6 @@ _SMALL_ROWS = 5000
 _SMALL_SECONDS = 0.02
 _COMPILE_SECONDS = 0.4  # a kernel of a small plan; importing Numba takes as long again
 _REPEATED_RUNS, _REPEATED_ROWS = 3, 1000
-_LANES = 8
 
 _spent: dict[Hashable, float] = defaultdict(float)
 _spent_on_data: WeakKeyDictionary[Sequences, float] = WeakKeyDictionary()
@@ -31,10 +30,10 @@ def choose(program: Program, engine: str, data: Sequences) -> Runner:
     if engine not in ("auto", "einsum", "jit", "repeatable"):
         raise ParameterError(f"engine is {engine!r}. Choose 'auto', 'einsum' or 'jit'.")
     sequences, rows = len(data.bounds) - 1, int(data.bounds[-1])
-    lanes = _LANES if sequences > 2 else 1
-    if engine in ("auto", "jit") and lanes in program.memo:
-        return program.memo[lanes]
-    kernels = (program.plan, program.query, lanes, *(bank.table is None for bank in program.banks))
+    many = sequences > 2
+    if engine in ("auto", "jit") and many in program.memo:
+        return program.memo[many]
+    kernels = (program.plan, program.query, many, *(bank.table is None for bank in program.banks))
     if engine == "einsum" or (
         engine != "jit" and not _worth_compiling(program, kernels, data, rows, engine == "auto")
     ):
@@ -44,7 +43,7 @@ def choose(program: Program, engine: str, data: Sequences) -> Runner:
     from dagmm.engine.jit import JitRunner
 
     _spent[kernels] = float("inf")
-    return program.memo.setdefault(lanes, JitRunner(program, lanes))
+    return program.memo.setdefault(many, JitRunner.of(program, many))
 
 
 def _worth_compiling(

@@ -7,13 +7,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dagmm.errors import ParameterError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_THREADS = 256
 _worker = threading.local()
 
 
@@ -40,7 +44,7 @@ def stop_if_abandoned() -> None:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Return `function` of each item, in order. Threads last one call, so forking stays safe."""
+    """Return `function` of each item, in order. The calling thread does its share."""
     helpers = min(len(items), thread_count()) - 1 if len(items) > 1 else 0
     if not helpers:
         return [function(item) for item in items]
@@ -62,19 +66,26 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         finally:
             _worker.failed = None
 
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(helpers)]
     with _single_threaded_blas():
         try:
-            for thread in threads:
-                thread.start()
+            shares = [_pool(os.getpid()).submit(work) for _ in range(helpers)]
             work()
-            for thread in threads:
-                thread.join()
+            for share in shares:
+                if not share.cancel():  # another call may be holding all the threads
+                    share.result()
         finally:
             failed.set()
     if errors:
         raise errors[min(errors)]
     return results
+
+
+@cache
+def _pool(process: int) -> Executor:
+    """Return this process's threads. Those of a parent do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MOST_THREADS, "dagmm")
 
 
 _blas_owner = threading.Lock()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -24,6 +24,21 @@ class Prior(NamedTuple):
 
     weight: Floats
     summary: Any
+
+
+class Expansion(NamedTuple):
+    """A density as a sum, over parts, of the exponentials of quadratics in the value.
+
+    Attributes:
+        centre: with z = (1, *(value - centre)), feature f is z[i] z[j] for (i, j) = `pairs[:, f]`.
+        coefficients: (C, parts, features).
+        statistics: those of the family, from each part's weighted sums of the features.
+    """
+
+    centre: Floats
+    pairs: Ints
+    coefficients: Floats
+    statistics: Callable[[Floats], Statistics]
 
 
 class Family:
@@ -50,6 +65,12 @@ class Family:
     """A real variable's shape, () or (D,), once known."""
     domains: Mapping[str, Domain] = {}
     """The set that each parameter lives in."""
+
+    def __init_subclass__(cls) -> None:
+        # An inherited expansion would describe the parent's density, not this one.
+        own = vars(cls).keys()
+        if own & {"log_density", "statistics"} and "expansion" not in own:
+            cls.expansion = Family.expansion  # type: ignore[method-assign]
 
     # Declaration
 
@@ -101,6 +122,10 @@ class Family:
     def log_density(self, prepared: Any, values: Floats, inputs: Floats) -> Floats:
         """Return the log density of each row under each configuration, as (rows, C)."""
         raise self._lacks("log_density", "inference")
+
+    def expansion(self, prepared: Any) -> Expansion | None:
+        """Return the density in a form that can be compiled, for rows with no gap or input."""
+        return None
 
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator

@@ -10,7 +10,16 @@ from numpy.typing import ArrayLike
 from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError, ParameterError
 from dagmm.families import linear
-from dagmm.families.base import Family, Params, Prior, Shapes, Statistics, column_names, total
+from dagmm.families.base import (
+    Expansion,
+    Family,
+    Params,
+    Prior,
+    Shapes,
+    Statistics,
+    column_names,
+    total,
+)
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.normal import Residuals, normals, pieces
@@ -73,6 +82,9 @@ class Gaussian(Family):
 
     def log_density(self, prepared: Residuals, values: Floats, inputs: Floats) -> Floats:
         return prepared.by_row(values, inputs)
+
+    def expansion(self, prepared: Residuals) -> Expansion | None:
+        return prepared.expansion()
 
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError
 from dagmm.families.base import (
+    Expansion,
     Family,
     Params,
     Prior,
@@ -85,6 +86,15 @@ class GaussianMixture(Family):
             shares, largest = _shares(prepared, values[rows], inputs[rows])
             result[rows] = (np.log(shares.sum(1)) + largest).T
         return result
+
+    def expansion(self, prepared: Prepared) -> Expansion | None:
+        if not (found := prepared.parts.expansion()):
+            return None
+        coefficients = found.coefficients.reshape(*prepared.log_weight.shape, -1).copy()
+        coefficients[..., 0] += prepared.log_weight
+        return found._replace(
+            coefficients=coefficients, statistics=lambda sums: self._join(found.statistics(sums))
+        )
 
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator

@@ -8,17 +8,19 @@ Both keep the rows on the last axis, so every operation runs along a long axis.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, Ints
 from dagmm.families import linear
-from dagmm.families.base import Params, Statistics
+from dagmm.families.base import Expansion, Params, Statistics
 
 LOG_2PI = float(np.log(2 * np.pi))
 # The expanded square is out by about 1e-16 times its largest term, so this keeps 1e-10.
 _LARGEST_TERM = 3e5
 _CACHED_ENTRIES = 2**16
+_MOST_COMPILED_FEATURES = 128  # past this, BLAS is as fast
 
 
 def pieces(rows: int, width: int) -> Iterator[slice]:
@@ -79,6 +81,9 @@ class Residuals:
             "rr": squares + unseen,
         }
 
+    def expansion(self) -> Expansion | None:
+        return None
+
     def _residuals(
         self, values: Floats, inputs: Floats, weights: Floats | None
     ) -> tuple[Floats, Floats | float, Floats | float]:
@@ -122,7 +127,7 @@ class Expanded(Residuals):
         self.centre = (level * weight).sum(0) / weight.sum(0)
         self.offset = offset = level - self.centre
         if self.full:
-            self.pairs = left, right = np.triu_indices(size)
+            self.pairs = left, right = _pairs(size, True)[:, 1 + size :] - 1
             pull = (self.precision @ offset[..., None])[..., 0]
             square = self.precision[:, left, right] * np.where(left == right, -0.5, -1)
             reach = abs(offset) + np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
@@ -152,8 +157,20 @@ class Expanded(Residuals):
     def moments(self, values: Floats, inputs: Floats, weights: Floats) -> Statistics:
         if not self._applies(values):
             return super().moments(values, inputs, weights)
-        offset, size = self.offset, values.shape[1]
-        sums = weights @ self._features(values).T
+        return self._moments(weights @ self._features(values).T)
+
+    def expansion(self) -> Expansion | None:
+        if not self.accurate or self.width > _MOST_COMPILED_FEATURES:
+            return None
+        return Expansion(
+            self.centre,
+            _pairs(len(self.centre), self.full),
+            self.natural.T[:, None],
+            lambda sums: self._moments(sums.reshape(-1, self.width).copy()),
+        )
+
+    def _moments(self, sums: Floats) -> Statistics:
+        offset, size = self.offset, len(self.centre)
         count, first, second = sums[:, :1], sums[:, 1 : 1 + size], sums[:, 1 + size :]
         own = first - count * offset
         if self.full:
@@ -182,6 +199,13 @@ class Expanded(Residuals):
             np.multiply(centred[column], centred[column:], out=features[start:stop])
             start = stop
         return features
+
+
+@cache
+def _pairs(size: int, full: bool) -> Ints:
+    """Return which two entries of (1, *x) make each feature."""
+    squares = np.triu_indices(size) if full else np.diag_indices(size)
+    return np.hstack([[np.zeros(1 + size, int), np.arange(1 + size)], np.add(squares, 1)])
 
 
 def has_gaps(values: Floats) -> bool:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints, Rows
+from dagmm.arrays import Floats, Rows
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
@@ -22,7 +22,7 @@ from dagmm.inference.pattern import (
     relevant_variables,
 )
 from dagmm.inference.placement import Placed, Placement, place, reach
-from dagmm.inference.sites import Where, at_position, at_sites, sequence_of, values_at
+from dagmm.inference.sites import Where, at_position, at_sites, reader, sequence_of
 from dagmm.inference.terms import FamilyFactor, TableFactor, entry_of, logarithm
 
 _MAX_INDICATOR_TABLE = 1024
@@ -106,9 +106,7 @@ class _Binder:
         slots = (*groups.values(), *observations, *self._constraints())
         leaves = [slot for group, slot in groups.items() if group[0].factor.name not in self.axes]
         mostly = self.pattern.observed - self.pattern.gappy | self.pattern.few_gaps
-        known: dict[str, Callable[[Dataset, Rows], Ints]] = {
-            name: partial(_codes, Ref(name)) for name in self.axes if name in mostly
-        }
+        known = {name: reader(Ref(name)) for name in self.axes if name in mostly}
         chain = Chain(self.sizes, slots, known)
         evidence = frozenset([*leaves, *observations])
         placed = {one.factor: one for group in groups for one in group}
@@ -190,10 +188,6 @@ class _Binder:
 def _shorter_than(ref: Ref) -> Where:
     needed = (ref.at or 0) + 1 if (ref.at or 0) >= 0 else -(ref.at or 0)
     return at_sites(frozenset((length, 0) for length in range(1, needed)), needed)
-
-
-def _codes(ref: Ref, data: Dataset, rows: Rows) -> Ints:
-    return values_at(data, ref, rows)
 
 
 def _soft_weights(axis: Axis, data: Dataset, rows: Rows) -> Floats:

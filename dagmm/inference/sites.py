@@ -19,7 +19,7 @@ Site = tuple[int, int]
 
 
 def at_sites(sites: frozenset[Site], horizon: int) -> Where:
-    """Return a function that finds these sites' rows. Length `horizon` stands for all from it on."""
+    """Return a function that finds these sites' rows. Length `horizon` stands for longer too."""
 
     def where(data: Dataset) -> Ints:
         if len(data.bounds) == 2:
@@ -53,6 +53,10 @@ def sequence_of(data: Dataset, rows: Rows) -> Ints:
     """Return the number of each row's sequence."""
     listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
     return data.bounds.searchsorted(listed, side="right") - 1
+
+
+def reader(ref: Ref) -> Callable[[Dataset, Rows], NDArray[Any]]:
+    return lambda data, rows: values_at(data, ref, rows)
 
 
 def values_at(data: Dataset, ref: Ref, rows: Rows) -> NDArray[Any]:

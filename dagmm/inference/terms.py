@@ -11,11 +11,11 @@ import numpy as np
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis, Computed, Lookup
+from dagmm.engine import Axis, Computed, Lookup, Quadratic
 from dagmm.families import Statistics, flatten
 from dagmm.graph import Ref
 from dagmm.inference.placement import Placed
-from dagmm.inference.sites import Where, values_at
+from dagmm.inference.sites import Where, reader, values_at
 
 
 def logarithm(weights: Floats) -> Floats:
@@ -52,7 +52,7 @@ class TableFactor:
         where: Where | None,
         unused: dict[Axis, int],
     ) -> None:
-        """`unused` axes reach before the first row. Holding them at 0 keeps a sparse slot sparse."""
+        """`unused` axes reach before the first row. Holding them at 0 keeps a slot sparse."""
         refs = placed.factor.refs
         observed = [i for i, ref in enumerate(refs) if ref not in placed.axes]
         hidden = [i for i, ref in enumerate(refs) if ref in placed.axes]
@@ -64,7 +64,7 @@ class TableFactor:
         logs = logs.transpose(self._order)
         self._shape = logs.shape
         stacked = logs.reshape(-1, *logs.shape[len(observed) :])
-        self._used = (..., *[0] * len(unused))
+        self._used: Any = (..., *[0] * len(unused))
         if unused:
             padded = np.full((*stacked.shape, *unused.values()), -np.inf)
             padded[self._used] = stacked
@@ -109,9 +109,16 @@ class FamilyFactor:
         self._params = flatten(definition.params[factor], shape)
         self._prepared: dict[int, Any] = {}
         scope = tuple(placed.axes[ref] for ref in factor.refs if ref in placed.axes)
-        self.term = Computed(scope, self._log_weights, self._collect, where)
+        self._expansion = quadratic = None
+        if not (where or self._entry or self._gaps or self._inputs or self._labels):
+            self._expansion = self._family.expansion(self._prepare(0))
+        if self._expansion:
+            quadratic = Quadratic(reader(self._child), *self._expansion[:3])
+        self.term = Computed(scope, self._log_weights, self._collect, where, quadratic)
 
     def statistics(self, sums: Statistics) -> Statistics:
+        if self._expansion and "quadratic" in sums:
+            return self._expansion.statistics(sums["quadratic"])
         return sums
 
     def _log_weights(self, data: Dataset, rows: Rows) -> Floats:
@@ -154,7 +161,7 @@ class FamilyFactor:
         nothing = np.empty((count, 0))
         columns = [values_at(data, ref, rows) for ref in self._inputs] or [nothing]
         inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
-        child = nothing if self._hidden_child else values_at(data, self._child, rows)
+        child: Any = nothing if self._hidden_child else values_at(data, self._child, rows)
         values, codes = (nothing, child) if child.ndim == 1 else (child, None)
         if self._entry is None and not self._gaps:
             yield 0, slice(None), values, inputs, codes

@@ -59,13 +59,11 @@ class EinsumRunner:
     def exact(self) -> EinsumRunner:
         return self
 
-    def ignorance(self) -> Floats:
-        return np.zeros(self.states)
+    def for_one_sequence(self) -> EinsumRunner:
+        return self
 
-    def logs(self, message: Floats | int) -> Floats:
-        if isinstance(message, int):
-            return np.where(np.arange(self.states) == message, 0, -np.inf)
-        return message
+    def guesser(self, run: Run, whole: Block) -> None:
+        return None
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
     def forward(self, run: Run, block: Block, message: Floats | None) -> Pass:
@@ -183,7 +181,7 @@ class EinsumRunner:
         size = posterior.shape[1]
         cells = bank.entries(run.data, block.rows) * np.intp(size) + np.arange(size)[:, None]
         counts = np.bincount(cells.ravel(), posterior.T.ravel(), bank.table.size)
-        return {index: counts.reshape(bank.table.shape)}
+        return {index: counts.astype(float, copy=False).reshape(bank.table.shape)}
 
     def _trace(self, run: Run, block: Block, values: Values, state: int | None) -> int:
         """Choose how each row would reach each outgoing state, then follow the choices back."""

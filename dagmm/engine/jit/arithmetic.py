@@ -33,6 +33,16 @@ def _exp(x: Vector) -> Vector:
     return mantissa * exponent.power_of_two()
 
 
+def _log1p(x: Vector) -> Vector:
+    """Return log(1 + x) for x from 0 to 1, as twice the inverse tanh of x / (x + 2)."""
+    ratio = x * (x + 2.0).reciprocal()
+    square = ratio * ratio
+    series = square * (2 / 33) + 2 / 31
+    for order in range(29, 0, -2):
+        series = series * square + 2 / order
+    return series * ratio
+
+
 class Arithmetic:
     """What a kernel may do with numbers. `magnitude` grows with the number; see `STEADY`."""
 
@@ -61,6 +71,8 @@ class Scaled(Arithmetic):
     TRUSTED = 2.0**-560
     # A trusted entry times weights that span no more than this cannot round to zero.
     GENTLE_LOG_RANGE = 130.0
+    # An entry this far below a forward message's peak is nothing beside a trusted one.
+    NEGLIGIBLE_LOG = -590.0
 
     def times(self, a: Number, b: Number) -> Number:
         return (a[0] * b[0],)
@@ -137,7 +149,7 @@ class Logs(Arithmetic):
 
     def add(self, a: Number, b: Number) -> Number:
         top = a[0].max(b[0])
-        return (top + (_exp(a[0].min(b[0]) - top) + 1.0).call("log"),)
+        return (top + _log1p(_exp(a[0].min(b[0]) - top)),)
 
     def inverse(self, a: Number) -> Number:
         return (a[0] * -1.0,)
@@ -150,6 +162,10 @@ class Logs(Arithmetic):
 
     def positive(self, a: Number) -> Number:
         return (a[0].where_above(-inf, inf),)
+
+    def finite(self, a: Number) -> Number:
+        """Return `a`, with something that can be subtracted in place of log 0."""
+        return (a[0].max(-1e308),)
 
     def plain(self, a: Number) -> Vector:
         return _exp(a[0])

@@ -89,7 +89,7 @@ def _compile(rendered: Rendered, folder: Path | None) -> Callable[..., int]:
     path = str(folder / "kernel.py") if folder else "<dagmm kernel>"
     exec(compile(rendered.text, path, "exec"), vars(module))
     signature = numba.int64(*(numba_type(kind) for _, kind in rendered.arguments))
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
     return numba.njit(signature, cache=folder is not None, **options)(module.kernel)
 
 

@@ -16,12 +16,18 @@ from typing import Literal, NamedTuple
 from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor
 from dagmm.engine.jit import loops
 from dagmm.engine.jit.arithmetic import Arithmetic
-from dagmm.engine.jit.loops import Size, View, Write
-from dagmm.engine.jit.source import Source, product, total
+from dagmm.engine.jit.loops import Write
+from dagmm.engine.jit.source import Size, Source, View, product, total
 from dagmm.engine.program import Query
 
 TILE = 8
 """Sparse tables work on this many states at once, and every buffer has this much margin."""
+
+LANES = 8
+LANE = Axis("", None)
+
+Storage = Literal["steady", "table", "rows"]
+"""One table for nearly all rows, a table entry for each row, or weights for each row."""
 
 _COMBINE = {"sum": "add", "max": "maximum"}
 _STACK_ENTRIES = 64
@@ -33,8 +39,6 @@ class Layout(NamedTuple):
     """All that decides a kernel's source.
 
     Attributes:
-        slots: how each is stored: one table for nearly all rows, a table entry for each row,
-            or weights for each row.
         sparse: the contractions that skip a table's zeros.
     """
 
@@ -42,7 +46,7 @@ class Layout(NamedTuple):
     query: Query
     marginals: tuple[Contraction, ...]
     traced: Scope
-    slots: tuple[Literal["steady", "table", "rows"], ...]
+    slots: tuple[Storage, ...]
     sparse: frozenset[Contraction]
     arithmetic: Arithmetic
     lanes: int
@@ -113,12 +117,17 @@ class Frame:
         base = total(self._places[tensor], product(lane, padded))
         return self.compact(source.buffer("scratch"), base, tensor.axes)
 
-    def stored(self, view: View, index: str, value: str, width: int) -> None:
-        self.source.line(f"store({view.buffer}, {index}, {value})")
+    def message(self, name: str, axes: Scope) -> View:
+        """View this piece's message in a buffer. Whole sequences share one."""
+        piece = f"{self.source.integer('joined')} * (group + lane)"
+        base = product(piece, self.plan.size(self.plan.interface))
+        return self.compact(self.source.buffer(name), str(base), axes)
 
     def mapped(self, function: str) -> Write:
         """Return a way to write that first applies `function`, a template with one `{}`."""
-        return lambda view, index, value, width: self.stored(view, index, function.format(value), 0)
+        return lambda view, index, value, width: self.source.store(
+            view, index, function.format(value)
+        )
 
     def emit(self, result: View, operands: Sequence[View], combine: str, write: Write) -> None:
         axes = dict.fromkeys(axis for view in (*operands, result) for axis in view.strides)
@@ -145,7 +154,7 @@ class Frame:
     def contract(self, step: Contraction) -> None:
         if step not in self.layout.sparse:
             combine = _COMBINE[step.operator]
-            self.emit(self.view(step.result), self.operands(step), combine, self.stored)
+            self.emit(self.view(step.result), self.operands(step), combine, self.source.store)
             return
         result, total_name = self.view(step.result), self.source.fresh("acc")
         with self.sparse_tiles(step) as (tile, terms, weight):
@@ -154,7 +163,7 @@ class Frame:
                 self.source.line(
                     f"{total_name} = {_COMBINE[step.operator]}({total_name}, {weight})"
                 )
-            self.stored(result, total(result.base, tile), total_name, TILE)
+            self.source.store(result, total(result.base, tile), total_name, TILE)
 
     @contextmanager
     def sparse_tiles(self, step: Contraction) -> Iterator[tuple[str, str, str]]:
@@ -186,8 +195,8 @@ class Frame:
         source, lanes = self.source, self.layout.lanes
         source.array("firsts", "int64")
         source.array("lengths", "int64")
-        with source.block(f"for group in range(0, {source.integer('pieces')}, {lanes})"):
-            source.line(f"filled = min({lanes}, pieces - group)" if lanes > 1 else "filled = 1")
+        with source.block(f"for group in range(0, {source.integer('count')}, {lanes})"):
+            source.line(f"filled = min({lanes}, count - group)" if lanes > 1 else "filled = 1")
             yield
 
     @contextmanager
@@ -218,6 +227,12 @@ class Frame:
         """Add work for every active lane. Only tensors last from one such piece to the next."""
         self._pending.append(emit)
 
+    def together(self, tensor: Tensor) -> View:
+        """View a tensor in all the lanes, along the axis `LANE`, once their work so far is done."""
+        self._flush()
+        view, size = self.view(tensor, lane="0"), self.plan.size(tensor.axes)
+        return view._replace(strides={LANE: size + -size % TILE, **view.strides})
+
     def run(self, steps: Iterable[Contraction]) -> None:
         for step in steps:
             if (slot := self._shared_slot(step)) is None:
@@ -236,11 +251,12 @@ class Frame:
     def _bind_row(self) -> None:
         source, plan = self.source, self.plan
         source.line("row = firsts[group + lane] + step")
+        source.line(f"since = row if {source.integer('joined')} else step")
         for slot, kind in enumerate(self.layout.slots):
             entry = "row" if kind == "rows" else f"{source.array(f'entries{slot}', 'int32')}[row]"
             source.line(f"entry{slot} = {entry}")
         for axis, i in self.narrowed.items():
-            inside = f"{source.integer('position')} + step >= {-(axis.offset or 0)}"
+            inside = f"{source.integer('position')} + since >= {-(axis.offset or 0)}"
             source.line(
                 f"code = {source.array(f'codes{i}', 'int32')}[row] if {inside} else 0",
                 f"lo{i} = max(code, 0)",
@@ -252,7 +268,7 @@ class Frame:
                 place = source.array("places", "int64") + "[{}]"
             else:
                 place = f"{TILE} + ({{}}) * {plan.size(plan.interface)}"
-            source.line(f"before = {place.format('row if step else 0')}")
+            source.line(f"before = {place.format('row if since else 0')}")
             source.line(f"after = {place.format('row + 1')}")
 
     def _shared_slot(self, step: Contraction) -> int | None:
@@ -282,7 +298,7 @@ class Frame:
                 [self.view(step.result, lane=lane) for lane in lanes],
                 [self.operands(step, lane) for lane in lanes],
                 _COMBINE[step.operator],
-                self.stored,
+                self.source.store,
             )
 
 

@@ -15,6 +15,7 @@ from dagmm.engine.jit import arithmetic
 from dagmm.engine.jit.vectors import Pack, Vector, chunks
 
 _POINTER = types.CPointer(types.float64)
+_UNARY = ("inverse", "settle", "positive", "finite")
 _literal = intrinsic(prefer_literal=True)
 
 
@@ -109,6 +110,24 @@ def first(typing: Any, pack: Any) -> Any:
     return types.float64(pack), build
 
 
+@intrinsic
+def find(typing: Any, pack: Any, wanted: Any) -> Any:
+    """Return the first lane that equals the `wanted` number, or 0. A pack has at most 64."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = ir.IntType(64)
+        number, found = wanted.unpack(builder, values[1])[0][0], word(0)
+        for (start, length), (lanes,) in zip(
+            chunks(pack.width), pack.unpack(builder, values[0]), strict=True
+        ):
+            equal = builder.fcmp_ordered("==", lanes.value, number.pick([0] * length).value)
+            bits = builder.zext(builder.bitcast(equal, ir.IntType(length)), word)
+            found = builder.or_(found, builder.shl(bits, word(start)))
+        return builder.and_(builder.cttz(found, ir.IntType(1)(0)), word(63))
+
+    return types.int64(pack, wanted), build
+
+
 def _elementwise(formula: Callable[..., Any], result_planes: int, operands: int) -> Any:
     """Return an intrinsic that applies `formula` lane by lane. A pack of width 1 is repeated."""
 
@@ -191,7 +210,7 @@ def operations(name: str) -> ModuleType:
         zeros=_zeros(system.zero),
         from_log=_elementwise(lambda logs: system.from_log(logs[0]), count, 1),
         **{n: _elementwise(method(n), count, 2) for n in ("times", "add", "maximum", "minimum")},
-        **{n: _elementwise(method(n), count, 1) for n in ("inverse", "settle", "positive")},
+        **{n: _elementwise(method(n), count, 1) for n in _UNARY},
         **{n: _elementwise(to_float(n), 1, 1) for n in ("plain", "logarithm", "magnitude")},
         **{f"{n}_across": _across(method(n)) for n in ("add", "maximum", "minimum")},
     )

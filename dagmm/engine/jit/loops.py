@@ -8,17 +8,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 from dagmm.compiler import Axis
-from dagmm.engine.jit.source import Source, product, total
-
-Size = int | str
-
-
-class View(NamedTuple):
-    """Where a tensor's numbers are: source for a buffer, a first index, and each axis's stride."""
-
-    buffer: str
-    base: str
-    strides: Mapping[Axis, Size]
+from dagmm.engine.jit.source import Size, Source, View, product, total
 
 
 class Loop(NamedTuple):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from dagmm.compiler import Axis, Contraction, Plan, Tensor, adjoint_of, backward_steps, needed_steps
+from dagmm.compiler import Contraction, Plan, Tensor, adjoint_of, backward_steps, needed_steps
 from dagmm.engine.jit import loops
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
-from dagmm.engine.jit.frame import TILE, Frame, Layout
-from dagmm.engine.jit.loops import View
-from dagmm.engine.jit.source import Rendered, Source, total
+from dagmm.engine.jit.frame import LANE, TILE, Frame, Layout
+from dagmm.engine.jit.source import View, total
 
 _LAST_ROW = "lengths[group + lane] - 1"
+_LANE_COUNT_ENTRIES = 64
 
 
 def guarded_step(plan: Plan) -> Contraction:
@@ -36,8 +36,7 @@ def forward(layout: Layout) -> Frame:
     source.local("scale", f"stack({layout.lanes}, 1)[0]")
     with frame.groups():
         with frame.each_piece("0"):
-            start = frame.compact(source.buffer("start"), "0", plan.incoming.axes)
-            frame.copy(frame.view(plan.incoming), start)
+            frame.copy(frame.view(plan.incoming), frame.message("start", plan.incoming.axes))
             source.line("scale[lane] = 0.0")
         with frame.rows(backwards=False):
             for step in plan.steps:
@@ -46,17 +45,13 @@ def forward(layout: Layout) -> Frame:
                     frame.then(partial(_guard, frame, step.result))
             frame.then(partial(_finish_row, frame))
         with frame.each_piece(_LAST_ROW):
-            with source.block(f"if {source.integer('ends')}"):
+            with source.block(f"if group + lane >= {source.integer('unfinished')}"):
                 for step in plan.closing:
                     frame.contract(step)
                 score = frame.fold([plan.closing[-1].result], "add", "first(logarithm({}))")
                 source.line(f"scale[lane] += {score}")
             with source.block("else"):
-                frame.copy(
-                    View(source.buffer("message"), "0", {}),
-                    frame.view(plan.outgoing),
-                    _settled(frame),
-                )
+                frame.copy(frame.message("message", ()), frame.view(plan.outgoing), _settled(frame))
             source.line(f"{source.array('scores', 'float64')}[group + lane] = scale[lane]")
     return frame
 
@@ -71,7 +66,7 @@ def _guard(frame: Frame, tensor: Tensor) -> None:
         positive = Tensor("possible", tensor.axes)
         frame.copy(frame.view(positive), frame.view(tensor), "positive({})")
         faint = f"first({frame.fold([positive], 'minimum')}) < {SCALED.TRUSTED!r}"
-        with source.block(f"if {faint} or step >= {source.integer('exact_zeros')}"):
+        with source.block(f"if {faint} or since >= {source.integer('exact_zeros')}"):
             source.line("return 1")
 
 
@@ -84,7 +79,7 @@ def _finish_row(frame: Frame) -> None:
         f"{source.array(f'shifts{slot}', 'float64')}[entry{slot}]"
         for slot in range(len(plan.slots) if layout.arithmetic is not LOGS else 0)
     ]
-    source.line(f"growth = {total(*shifts, '0.0') if not shifts else total(*shifts)}")
+    source.line(f"growth = {total(*shifts or ['0.0'])}")
     peak = frame.fold([plan.outgoing], combine if query.kind == "filter" else "maximum")
     with source.block(f"if {True if query.increments else _drifted(layout.arithmetic, peak)}"):
         if layout.arithmetic is SCALED:
@@ -95,12 +90,14 @@ def _finish_row(frame: Frame) -> None:
             frame.copy(outgoing, outgoing, f"times({{}}, inverse({peak}))")
         source.line(f"{peak} = from_log(scaled.zeros(1))")
     source.line("scale[lane] += growth")
-    if query.increments:
-        source.line(f"{source.array('increments', 'float64')}[row] = growth")
-    for step in layout.marginals if query.kind == "filter" else ():
-        result = frame.whole(source.buffer(step.result.name, 1), "row", step.result.axes)
-        form = f"{'logarithm' if query.logs else 'plain'}(times({{}}, inverse({peak})))"
-        frame.emit(result, [outgoing], combine, frame.mapped(form))
+    if query.kind == "filter":
+        with source.block(f"if {source.integer('writes')}"):
+            if query.increments:
+                source.line(f"{source.array('increments', 'float64')}[row] = growth")
+            for step in layout.marginals:
+                result = frame.whole(source.buffer(step.result.name, 1), "row", step.result.axes)
+                form = f"{'logarithm' if query.logs else 'plain'}(times({{}}, inverse({peak})))"
+                frame.emit(result, [outgoing], combine, frame.mapped(form))
     frame.copy(frame.view(plan.incoming), outgoing, _settled(frame))
     if query.two_way:
         carried = frame.view(plan.incoming)._replace(strides=outgoing.strides)
@@ -130,26 +127,33 @@ def backward(layout: Layout) -> Frame:
         frame.copy(frame.view(after), frame.view(after), "settle({})")
         _write_marginals(frame, [step for step in layout.marginals if step not in late], mass)
 
-    def finish_row() -> None:
-        if late:
-            _write_marginals(frame, late, frame.fold([plan.incoming, before], "add"))
-        frame.copy(frame.view(after), frame.view(before))
+    def write_late() -> None:
+        _write_marginals(frame, late, frame.fold([plan.incoming, before], "add"))
 
     with frame.groups():
         with frame.each_piece(_LAST_ROW):
-            frame.copy(frame.view(after), frame.compact(source.buffer("start"), "0", after.axes))
+            frame.copy(frame.view(after), frame.message("start", after.axes))
         with frame.rows(backwards=True):
             frame.then(begin_row)
             frame.run(steps)
-            frame.then(finish_row)
-        with frame.each_piece("0"), source.block(f"if {source.integer('position')}"):
-            frame.copy(View(source.buffer("message"), "0", {}), frame.view(before))
+            if late:
+                frame.then(write_late)
+            for step in late:
+                if _counts_by_lanes(layout, step):
+                    _count_lanes(frame, step)
+            frame.then(lambda: frame.copy(frame.view(after), frame.view(before)))
+        with frame.each_piece("0"), source.block("if joined"):
+            frame.copy(frame.message("message", ()), frame.view(before))
     return frame
+
+
+def _slot_of(marginal: Contraction) -> int:
+    return int(marginal.result.name.removeprefix("out"))
 
 
 def sparse_counts(layout: Layout, marginal: Contraction) -> Contraction | None:
     """Return the sparse step in whose own layout this marginal's counts are kept, if any."""
-    slot = layout.plan.slots[int(marginal.result.name.removeprefix("out"))]
+    slot = layout.plan.slots[_slot_of(marginal)]
     for step in layout.sparse:
         if marginal.operands == (*step.operands, adjoint_of(step.result)) and slot in step.operands:
             return step
@@ -157,58 +161,74 @@ def sparse_counts(layout: Layout, marginal: Contraction) -> Contraction | None:
 
 
 def _write_marginals(frame: Frame, marginals: list[Contraction], mass: str) -> None:
-    source, layout = frame.source, frame.layout
-    share = frame.view(Tensor("share", ()))
-    frame.stored(share, share.base, f"inverse({mass})", 1)
+    source, share = frame.source, frame.view(Tensor("share", ()))
+    if marginals:
+        with source.block(f"if {source.integer('writes')}"):
+            source.store(share, share.base, f"inverse({mass})")
+            for step in marginals:
+                _write_marginal(frame, step, share)
+
+
+def _write_marginal(frame: Frame, step: Contraction, share: View) -> None:
+    source, layout, slot = frame.source, frame.layout, _slot_of(step)
+    buffer, count = source.buffer(step.result.name, 1), partial(_count, frame)
+    if layout.query.kind == "smooth" or layout.slots[slot] == "rows":
+        result = frame.whole(buffer, "row", step.result.axes)
+        form = "logarithm({})" if layout.query.logs else "plain({})"
+        frame.emit(result, [share, *frame.operands(step)], "add", frame.mapped(form))
+    elif sparse := sparse_counts(layout, step):
+        future = frame.view(adjoint_of(sparse.result))
+        with frame.sparse_tiles(sparse) as (tile, terms, weight), source.block(terms):
+            later = f"load({future.buffer}, {future.base} + {tile}, {TILE}, 1)"
+            rest = f"times({later}, load({share.buffer}, {share.base}, 1, 0))"
+            count(View(buffer, "0", {}), f"term * {TILE}", f"times({weight}, {rest})", TILE)
+    else:
+        result = frame.whole(buffer, f"entry{slot}", step.result.axes)
+        if not _counts_by_lanes(layout, step):
+            frame.emit(result, [share, *frame.operands(step)], "add", count)
+            return
+        other, weighted = _lane_operands(layout.plan, step)
+        with source.block(f"if entry{slot}"):
+            frame.emit(result, [share, *frame.operands(step)], "add", count)
+            frame.copy(frame.view(weighted), frame.view(other), "times({}, zeros(1))")
+        with source.block("else"):
+            frame.emit(frame.view(weighted), [share, frame.view(other)], "add", source.store)
+
+
+def _count(frame: Frame, view: View, index: str, value: str, width: int) -> None:
+    known = f"load({view.buffer}, {index}, {width}, 1)"
+    frame.source.store(view, index, f"scaled.add({known}, plain({value}))")
+
+
+def _counts_by_lanes(layout: Layout, marginal: Contraction) -> bool:
+    """Whether a table's counts are an outer product, worth summing over the lanes first."""
+    if layout.query.kind != "expect" or layout.lanes == 1 or sparse_counts(layout, marginal):
+        return False
+    plan, slot = layout.plan, _slot_of(marginal)
+    outer = len(marginal.operands) == 3 and plan.slots[slot] in marginal.operands
+    size = plan.usual_size(marginal.result.axes)
+    large = size == plan.size(marginal.clique) >= _LANE_COUNT_ENTRIES
+    return outer and large and layout.slots[slot] == "steady"
+
+
+def _lane_operands(plan: Plan, marginal: Contraction) -> tuple[Tensor, Tensor]:
+    """Return what the table is multiplied by, and a tensor for that with its lane's share."""
+    slot = _slot_of(marginal)
+    other = next(tensor for tensor in marginal.operands if tensor != plan.slots[slot])
+    return other, Tensor(f"weighted{slot}", other.axes)
+
+
+def _count_lanes(frame: Frame, marginal: Contraction) -> None:
+    """Add the counts of the table's usual entry, for all the lanes in one pass over it."""
+    source, plan, slot = frame.source, frame.plan, _slot_of(marginal)
+    weighted, future = _lane_operands(plan, marginal)[1], marginal.operands[-1]
+    operands = [frame.together(weighted), frame.together(future)]
+    result = frame.whole(source.buffer(marginal.result.name, 1), "0", marginal.result.axes)
+    table = frame.view(plan.slots[slot]).buffer
 
     def count(view: View, index: str, value: str, width: int) -> None:
-        known = f"load({view.buffer}, {index}, {width}, 1)"
-        frame.stored(view, index, f"scaled.add({known}, plain({value}))", width)
+        _count(frame, view, index, f"times({value}, load({table}, {index}, {width}, 1))", width)
 
-    for step in marginals:
-        slot = int(step.result.name.removeprefix("out"))
-        buffer = source.buffer(step.result.name, 1)
-        if layout.query.kind == "smooth" or layout.slots[slot] == "rows":
-            result = frame.whole(buffer, "row", step.result.axes)
-            form = "logarithm({})" if layout.query.logs else "plain({})"
-            frame.emit(result, [share, *frame.operands(step)], "add", frame.mapped(form))
-        elif sparse := sparse_counts(layout, step):
-            future = frame.view(adjoint_of(sparse.result))
-            with frame.sparse_tiles(sparse) as (tile, terms, weight), source.block(terms):
-                rest = f"times(load({future.buffer}, {future.base} + {tile}, {TILE}, 1), inverse({mass}))"
-                count(View(buffer, "0", {}), f"term * {TILE}", f"times({weight}, {rest})", TILE)
-        else:
-            result = frame.whole(buffer, f"entry{slot}", step.result.axes)
-            frame.emit(result, [share, *frame.operands(step)], "add", count)
-
-
-def conversion(size: int, target: Arithmetic) -> Rendered:
-    """Render the kernel that scales each row of log weights to a peak of one and exponentiates it.
-
-    It writes the rows' peaks to `shifts`, and the lowest finite scaled log to `lowest`.
-    """
-    source = Source(LOGS)
-    logs, values = source.buffer("logs"), source.buffer("values", len(target.zero))
-    axis = Axis("", 0)
-    row = View(logs, f"row * {size}", {axis: 1})
-
-    def keep_peak(view: View, index: str, value: str, width: int) -> None:
-        source.line(f"{source.array('shifts', 'float64')}[row] = max(first({value}), -1e308)")
-
-    def lower(view: View, index: str, value: str, width: int) -> None:
-        source.line(f"store({logs}, {index}, times({value}, inverse(load((shifts,), row, 1, 0))))")
-
-    with source.block(f"for row in range({source.integer('rows')})"):
-        loops.contraction(source, {axis: size}, [View("", "0", {})], [[row]], "maximum", keep_peak)
-        loops.contraction(source, {axis: size}, [row], [[row]], "add", lower)
-    source.line(f"whole = rows * {size} // 32 * 32")
-    for width, span in ((32, "0, whole, 32"), (1, f"whole, rows * {size}")):
-        source.line(f"low{width} = scaled.zeros({width})")
-        with source.block(f"for at in range({span})"):
-            source.line(
-                f"pack{width} = load({logs}, at, {width}, 1)",
-                f"low{width} = minimum(low{width}, positive(pack{width}))",
-                f"store({values}, at, {type(target).__name__.lower()}.from_log(pack{width}))",
-            )
-    source.line(f"store({source.buffer('lowest')}, 0, minimum(minimum_across(low32), low1))")
-    return source.finish()
+    with source.block("if writes"):
+        extents = frame.extents(marginal.clique) | {LANE: "active"}
+        loops.contraction(source, extents, [result], [operands], "add", count)

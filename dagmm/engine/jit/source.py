@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
+from dagmm.compiler import Axis
 from dagmm.engine.jit.arithmetic import Arithmetic
+
+Size = int | str
 
 _HEADER = """\
 from math import inf
-from dagmm.engine.jit.intrinsics import first, load, operations, planes, pointer, stack, store
+from dagmm.engine.jit.intrinsics import find, first, load, operations, planes, pointer, stack, store
 
 globals().update(vars(operations({arithmetic!r})) | {{"__name__": __name__}})
-scaled, wide = operations("SCALED"), operations("WIDE")
+scaled, wide, logs = operations("SCALED"), operations("WIDE"), operations("LOGS")
 
 def kernel({arguments}):
 """
@@ -26,6 +29,14 @@ class Rendered(NamedTuple):
 
     text: str
     arguments: tuple[tuple[str, str], ...]
+
+
+class View(NamedTuple):
+    """Where a tensor's numbers are: source for a buffer, a first index, and each axis's stride."""
+
+    buffer: str
+    base: str
+    strides: Mapping[Axis, Size]
 
 
 class Source:
@@ -42,6 +53,9 @@ class Source:
 
     def line(self, *texts: str) -> None:
         self._lines += ["    " * self._depth + text for text in texts]
+
+    def store(self, view: View, index: str, value: str, width: int = 0) -> None:
+        self.line(f"store({view.buffer}, {index}, {value})")
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import reduce
 
 from dagmm.compiler import Axis, Contraction, needed_steps
 from dagmm.engine.jit.frame import Frame, Layout
-from dagmm.engine.jit.source import product, total
+from dagmm.engine.jit.source import View, product, total
+
+_WIDEST = 64
 
 
 def trace(layout: Layout) -> Frame:
-    """Render the kernel. `state` holds each lane's states of the interface between rows."""
+    """Render the kernel. `state` holds each piece's states of the interface between rows."""
     frame = Frame(layout, on_lattice=True)
     plan, source = frame.plan, frame.source
     steps = [step for step in reversed(plan.steps) if step.eliminated]
@@ -20,7 +22,9 @@ def trace(layout: Layout) -> Frame:
     every = plan.ordered(axis for step in plan.steps for axis in step.clique)
     names = {axis: f"v{i}" for i, axis in enumerate(every)}
     state = source.array("state", "int64")
-    held = [f"{state}[lane * {len(plan.interface)} + {i}]" for i in range(len(plan.interface))]
+    held = [
+        f"{state}[(group + lane) * {len(plan.interface)} + {i}]" for i in range(len(plan.interface))
+    ]
 
     def choose(steps: Sequence[Contraction], first_draw: int) -> None:
         for draw, step in enumerate(steps, first_draw):
@@ -39,15 +43,16 @@ def trace(layout: Layout) -> Frame:
         )
         choose(steps, 0)
         for i, axis in enumerate(layout.traced):
-            skipped = f"lo{frame.narrowed[axis]}" if axis in frame.narrowed else 0
-            source.line(f"{source.array(f'out{i}', 'int32')}[row] = {total(names[axis], skipped)}")
+            code = total(names[axis], f"lo{frame.narrowed[axis]}" if axis in frame.narrowed else 0)
+            with source.block(f"if {source.integer('writes')}"):
+                source.line(f"{source.array(f'out{i}', 'int64')}[row] = {code}")
         hold(plan.incoming.axes)
 
     draw_count = len(steps) + len(closing)
     with frame.groups():
         with (
             frame.each_piece("lengths[group + lane] - 1"),
-            source.block(f"if {source.integer('ends')}"),
+            source.block(f"if group + lane >= {source.integer('unfinished')}"),
         ):
             for step in plan.closing[:-1]:
                 frame.contract(step)
@@ -60,43 +65,64 @@ def trace(layout: Layout) -> Frame:
     return frame
 
 
-@contextmanager
-def _options(frame: Frame, step: Contraction, names: dict[Axis, str]) -> Iterator[tuple[str, str]]:
-    """Loop over the eliminated states. Yield source for their weight, and for choosing them."""
-    counters = {axis: frame.source.fresh("option") for axis in step.eliminated}
-    chosen = names | counters
-    loads = [
-        f"load({view.buffer}, "
-        f"{total(view.base, *(product(chosen[a], s) for a, s in view.strides.items()))}, 1, 0)"
-        for view in (frame.view(tensor, step.eliminated) for tensor in step.operands)
-    ]
+def _options(
+    frame: Frame, step: Contraction, names: dict[Axis, str], widest: int
+) -> Iterator[tuple[str, Callable[[str], str]]]:
+    """Loop over packs of the eliminated states.
+
+    Yield source for a pack's weights, and a function that gives source for choosing one of them.
+    """
+    source, (*outer, last) = frame.source, step.eliminated
+    extents = frame.extents(step.eliminated)
+    views = [frame.view(tensor, step.eliminated) for tensor in step.operands]
+    counters = {axis: source.fresh("option") for axis in step.eliminated}
+    chosen, extent = names | counters, extents[last]
+    if not all(
+        isinstance(size, int) for size in (extent, *(v.strides.get(last, 0) for v in views))
+    ):
+        widest = 1
+    whole = extent if widest == 1 else int(extent) // widest * widest
+    spans = [(f"0, {whole}, {widest}", widest)] * (whole != 0)
+    spans += [(f"{whole}, {whole} + 1", int(extent) % widest)] if whole != extent else []
+
+    def load(view: View, width: int) -> str:
+        index = total(view.base, *(product(chosen[a], s) for a, s in view.strides.items()))
+        stride = view.strides.get(last, 0) if width > 1 else 0
+        return f"load({view.buffer}, {index}, {width if stride else 1}, {stride})"
+
+    def choose(lane: str) -> str:
+        picks = counters | {last: total(counters[last], lane)}
+        return "; ".join(f"{names[axis]} = {pick}" for axis, pick in picks.items())
+
     with ExitStack() as stack:
-        for axis, extent in frame.extents(step.eliminated).items():
-            stack.enter_context(frame.source.block(f"for {counters[axis]} in range({extent})"))
-        yield (
-            reduce(lambda a, b: f"times({a}, {b})", loads),
-            "; ".join(f"{names[axis]} = {counter}" for axis, counter in counters.items()),
-        )
+        for axis in outer:
+            stack.enter_context(source.block(f"for {counters[axis]} in range({extents[axis]})"))
+        for span, width in spans:
+            with source.block(f"for {counters[last]} in range({span})"):
+                loads = [load(view, width) for view in views]
+                yield reduce(lambda a, b: f"times({a}, {b})", loads), choose
 
 
 def _best(frame: Frame, step: Contraction, names: dict[Axis, str]) -> None:
     """Pick the best states. For a summed axis, any possible state leads to the same maxima."""
     source = frame.source
     source.line("best = -inf", *(f"{names[axis]} = 0" for axis in step.eliminated))
-    with _options(frame, step, names) as (weight, choice):
-        source.line(f"weight = first(logarithm({weight}))")
-        with source.block("if weight > best"):
-            source.line("best = weight", choice)
+    for weights, choose in _options(frame, step, names, _WIDEST):
+        pack, peak = source.fresh("weights"), source.fresh("peak")
+        source.line(f"{pack} = {weights}", f"{peak} = maximum_across({pack})")
+        source.line(f"found = find({pack}, {peak})")
+        with source.block(f"if first({peak}) > best"):
+            source.line(f"best = first({peak})", choose("found"))
 
 
 def _drawn(frame: Frame, step: Contraction, names: dict[Axis, str], uniform: str) -> None:
     source, mass = frame.source, frame.source.fresh("mass")
     source.line(f"{mass} = zeros(1)", *(f"{names[axis]} = 0" for axis in step.eliminated))
-    with _options(frame, step, names) as (weight, _):
+    for weight, _ in _options(frame, step, names, 1):
         source.line(f"{mass} = add({mass}, {weight})")
     source.line(f"left = {uniform}")
-    with _options(frame, step, names) as (weight, choice):
+    for weight, choose in _options(frame, step, names, 1):
         source.line(f"weight = first(plain(times({weight}, inverse({mass}))))")
         with source.block("if (weight > 0) & (left >= 0)"):
-            source.line(choice)
+            source.line(choose("0"))
         source.line("left -= weight")

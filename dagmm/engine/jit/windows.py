@@ -1,0 +1,141 @@
+"""Run a stretch of one long sequence as if it were many short ones.
+
+A window of rows is cut into a piece for each lane. The message that enters a piece is guessed by
+running the few rows before it from no knowledge, and the backward message likewise. A guess stands
+only if the neighbouring piece arrives at the same message.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
+from dagmm.engine.banks import Totals
+from dagmm.engine.blocks import Block
+from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE
+from dagmm.engine.jit.batch import Batch, Carried, Pieces
+from dagmm.engine.program import Guess, Run, Underflow
+from dagmm.engine.threads import stop_if_abandoned
+
+if TYPE_CHECKING:
+    from dagmm.engine.jit.runner import JitRunner
+
+_AGREEMENT = 1e-11  # between the logs of a message and its guess
+_SHORTEST_WARM_UP = 32
+_TRIAL_PIECES = 4
+
+
+class _Ends(NamedTuple):
+    """Each piece's guessed message, and the one that it arrived at, as (planes, pieces, states)."""
+
+    guessed: Any
+    reached: Any
+
+
+class Windows:
+    """See `Guesser`."""
+
+    def __init__(self, runner: JitRunner, run: Run, whole: Block, warm_up: int) -> None:
+        self.runner, self.run, self.whole = runner, run, whole
+        lanes = runner.layout.lanes
+        self.window_rows = min(max(runner.block_rows, 16 * lanes * warm_up), runner.most_rows)
+        self.warm_up = warm_up
+
+    @classmethod
+    def if_forgetful(cls, runner: JitRunner, run: Run, whole: Block) -> Windows | None:
+        """Find on the first rows how soon the chain forgets, and allow twice as long."""
+        warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
+        while 64 * warm_up <= min(whole.size, 4 * runner.most_rows):
+            trial = cls(runner, run, whole, warm_up)
+            cuts = np.arange(_TRIAL_PIECES + 1) * (warm_up + 1)
+            try:
+                ends = trial._forward(Batch(runner, run, whole.part(0, cuts[-1])), cuts, False)[1]
+            except Underflow:
+                return None
+            if trial._log_ratio(ends.reached[:, :-1], ends.guessed[:, 1:], True) is not None:
+                return cls(runner, run, whole, 2 * warm_up)
+            warm_up *= 2
+        return None
+
+    def attempt(self, stretch: Block) -> Guess | None:
+        score, forwards, backwards = 0.0, [], []
+        totals: Totals = {}
+        for window in stretch.cut(-(-stretch.size // self.window_rows)):
+            stop_if_abandoned()
+            batch, cuts, count = self._batch(window)
+            try:
+                scores, ends = self._forward(batch, cuts, True)
+            except Underflow:
+                return None
+            score += float(scores[:count].sum())
+            forwards.append(_Ends(*(messages[:, :count] for messages in ends)))
+            if self.runner.program.query.two_way:
+                if not score > -np.inf:
+                    return None
+                backwards.append(self._backward(batch, cuts[: count + 1], totals))
+        entering, leaving = (np.concatenate(parts, 1) for parts in zip(*forwards, strict=True))
+        shift = self._log_ratio(leaving[:, :-1], entering[:, 1:], True)
+        future = past = None
+        if backwards:
+            future, past = (np.concatenate(parts, 1) for parts in zip(*backwards, strict=True))
+            if self._log_ratio(past[:, 1:], future[:, :-1], False) is None:
+                return None
+            future, past = future[:, -1:].copy(), past[:, :1].copy()
+        if shift is None:
+            return None
+        first, last = (Carried(x.copy(), batch.gentle) for x in (entering[:, :1], leaving[:, -1:]))
+        return Guess(score + shift, first, last, future, past, totals)
+
+    def log_ratio(self, message: Any, guessed: Any) -> float | None:
+        if isinstance(message, Carried):
+            return self._log_ratio(message.numbers, guessed.numbers, True)
+        return self._log_ratio(message, guessed, False)
+
+    def _batch(self, window: Block) -> tuple[Batch, Ints, int]:
+        """Return the window with its margins, where it is cut, and how many pieces are its own."""
+        start, stop = window.position, window.position + window.size
+        margin = self.warm_up * self.runner.program.query.two_way
+        rows = self.whole.part(max(start - self.warm_up, 0), min(stop + margin, self.whole.size))
+        count = max(1, min(self.runner.layout.lanes, window.size // (2 * self.warm_up)))
+        length, longer = divmod(window.size, count)
+        cuts = [start - rows.position + i * length + min(i, longer) for i in range(count + 1)]
+        cuts += [rows.size] * (cuts[-1] < rows.size)
+        return Batch(self.runner, self.run, rows), np.array(cuts), count
+
+    def _forward(self, batch: Batch, cuts: Ints, writes: bool) -> tuple[Floats, _Ends]:
+        runner, pieces = self.runner, Pieces.joined_at(cuts, batch.block, writes)
+        first = int(cuts[0] == 0)  # the sequence's own start needs no guess
+        approaches = Pieces.trials(cuts[first:-1] - self.warm_up, self.warm_up)
+        guessed = batch.forward(approaches, runner.ones.repeat(approaches.count, 1))[1]
+        if first:
+            guessed = np.concatenate([runner.initial, guessed], 1)
+        scores, reached = batch.forward(pieces, guessed)
+        return scores, _Ends(guessed, reached)
+
+    def _backward(self, batch: Batch, cuts: Ints, totals: Totals) -> _Ends:
+        blank, last = self.runner.blank, int(cuts[-1] == batch.block.size)
+        approaches = Pieces.trials(cuts[1 : len(cuts) - last], self.warm_up)
+        guessed = batch.backward(approaches, blank.repeat(approaches.count, 1), totals)
+        if last:
+            guessed = np.concatenate([guessed, blank], 1)
+        pieces = Pieces.joined_at(cuts, batch.block, True)
+        return _Ends(guessed, batch.backward(pieces, guessed, totals))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _log_ratio(self, messages: Any, guessed: Any, forward: bool) -> float | None:
+        """Return the log of the product of the ratios, if each pair of messages is in proportion."""
+        if messages.dtype.kind == "i":
+            return 0.0 if (messages == guessed).all() else None
+        arithmetic, planes = self.runner.arithmetic, np.stack([messages, guessed], 1)
+        logs = planes[0] if arithmetic is LOGS else np.log(planes[0])
+        if arithmetic is WIDE:
+            logs += planes[1] * np.log(2)
+        peaks = logs.max(2, keepdims=True)
+        logs -= peaks
+        if forward and arithmetic is SCALED:
+            np.maximum(logs, SCALED.NEGLIGIBLE_LOG, out=logs)
+        # Far below the peak, rounding alone exceeds the agreement.
+        close = abs(logs[0] - logs[1]) < _AGREEMENT - 1e-15 * logs[0]
+        return float((peaks[0] - peaks[1]).sum()) if (close | (logs[0] == logs[1])).all() else None
