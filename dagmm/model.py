@@ -15,8 +15,9 @@ from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
 from dagmm.data.remote import is_remote
 from dagmm.declaration import Variables, declare, forget_data, with_families
 from dagmm.definition import Definition
-from dagmm.errors import ParameterError
+from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Ref, parse_factor, parse_ref
+from dagmm.observed import usually_observed
 from dagmm.parameters import Key, Parameters
 from dagmm.wording import choices, show
 
@@ -322,14 +323,12 @@ class Model:
         return Residuals(definition, layout, residuals(definition, dataset, seed, engine))
 
     def compile(self, observed: str | Iterable[str] | None = None) -> Plan:
-        """Return the plan for data that holds `observed` (by default, the childless variables).
+        """Return the plan for data that holds `observed` (by default, the inputs and outputs).
 
         Printing it shows the cliques, separators, einsum steps and cost.
         """
-        observed = self.definition.template.childless if observed is None else observed
-        return inference.plan(
-            self.definition, [observed] if isinstance(observed, str) else observed
-        )
+        observed = usually_observed(self.definition) if observed is None else observed
+        return inference.plan(self.definition, observed)
 
     # Rewrites
 
@@ -450,6 +449,11 @@ class Model:
         definition = self.definition
         if isinstance(data, Reading):  # a shard, already read on its worker
             return definition, data
+        if is_remote(data):
+            raise Unsupported(
+                "Only fit, log_likelihood, filter, smooth and decode read Dask tables and Parquet "
+                "files. Load the data into memory for this call."
+            )
         reading = read(definition.template, definition.families, data, learn=learn, **options)
         return with_families(definition, reading.families) if learn else definition, reading
 

@@ -3,11 +3,12 @@
 from dagmm.compiler.adjoint import adjoint_of, backward_steps, marginal, needed_steps
 from dagmm.compiler.delays import maximisation_delays
 from dagmm.compiler.ordering import plan_step
-from dagmm.compiler.plan import Axis, Contraction, Plan, Scope, Tensor
+from dagmm.compiler.plan import Axis, Contraction, Operator, Plan, Scope, Tensor
 
 __all__ = [
     "Axis",
     "Contraction",
+    "Operator",
     "Plan",
     "Scope",
     "Tensor",

@@ -58,7 +58,7 @@ def plan_step(
 
 
 def _windows(axes: Iterable[Axis]) -> list[Scope]:
-    """Return each variable's axes from its earliest offset to its latest, the current row included."""
+    """Return each variable's axes from its earliest offset to its latest, 0 included."""
     offsets: dict[str, list[int | None]] = {}
     for axis in axes:
         offsets.setdefault(axis.name, []).append(axis.offset)

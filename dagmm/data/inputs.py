@@ -47,9 +47,10 @@ def _read(definition: Definition, name: str, inputs: Any, layout: Layout) -> np.
     elif len(values) in (length, needed):
         values = values.take(np.tile(np.arange(length), sequences), axis=0, mode="clip")
     else:
+        every = sequences if static else length * sequences
+        shared = f" for the sequences to share, or {every} to cover each in turn"
         raise DataError(
-            f"inputs has {len(values)} values of {name!r}. Give {fewest} for the sequences to "
-            f"share, or {sequences if static else length * sequences} to cover each in turn."
+            f"inputs has {len(values)} values of {name!r}. Give {fewest}{shared * (sequences > 1)}."
         )
     if static:
         values = spread_static(name, variable._replace(values=values), layout).values

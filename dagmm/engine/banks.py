@@ -82,7 +82,7 @@ class Bank:
         """For each of the slot's joint states, its number in the first term's scope."""
         scope, axes = self.terms[0].scope, self.tensor.axes
         shape = [self.shape[axes.index(axis)] for axis in scope]
-        return align(np.arange(prod(shape)).reshape(1, *shape), scope, axes).ravel()
+        return np.arange(prod(shape)).reshape(shape).transpose([*map(scope.index, axes)]).ravel()
 
     @cached_property
     def quadratic(self) -> Quadratic | None:

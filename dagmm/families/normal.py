@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Residuals:
             rows = np.flatnonzero(counts == count)
             lost = np.nonzero(gaps[rows])[1].reshape(-1, count)
             entries = (slice(None), lost, rows[:, None])
-            block = (slice(None), lost[:, :, None], lost[:, None, :])
+            block: Any = (slice(None), lost[:, :, None], lost[:, None, :])
             given_rest = np.linalg.inv(self.precision[block])
             residuals[entries] = -(given_rest @ pull[entries][..., None])[..., 0]
             correction[:, rows] = 0.5 * (np.linalg.slogdet(given_rest)[1] + count * LOG_2PI)

@@ -46,16 +46,20 @@ def search(definition: Definition, dataset: Dataset, variables: Iterable[str] | 
     names = _targets(definition, dataset, variables)
     binding = bind(definition, dataset, names)
     gappy = [name for name in binding.axes if name in dataset.columns and name not in names]
-    key = (names, binding, _longest_stretch(definition, dataset, gappy))
+    # A variable with no gap has one possible value, which is its best.
+    fixed = frozenset(binding.axes).intersection(dataset.columns) - dataset.gappy
+    key = (names, fixed, binding, _longest_stretch(definition, dataset, gappy))
     if key not in definition.memo:
         definition.memo[key] = _search(*key, gappy)
     return definition.memo[key]
 
 
-def _search(names: tuple[str, ...], binding: Binding, span: int, gappy: list[str]) -> Search:
-    copies = [axis.name for ref, axis in binding.copies.items() if ref.name in names]
-    chain, maximised = binding.chain, frozenset([*names, *copies])
-    summed = [name for name in binding.axes if name not in names]
+def _search(
+    names: tuple[str, ...], fixed: frozenset[str], binding: Binding, span: int, gappy: list[str]
+) -> Search:
+    chain, maximised = binding.chain, fixed.union(names)
+    maximised |= {axis.name for ref, axis in binding.copies.items() if ref.name in maximised}
+    summed = [name for name in binding.axes if name not in maximised]
     try:
         kept = maximisation_delays(chain.scopes, maximised, gappy, span)
         engines.plan(chain, maximised, kept)

@@ -44,7 +44,9 @@ def looks_ahead(definition: Definition) -> bool:
 def needs_beliefs(definition: Definition, dataset: Dataset, wanted: Collection[str]) -> bool:
     """Whether the plain forward message is not the filtered belief."""
     # A copy of a later position has no distribution until that position's row.
-    return looks_ahead(definition) or any(ref.at for ref in bind(definition, dataset, wanted).copies)
+    return looks_ahead(definition) or any(
+        ref.at for ref in bind(definition, dataset, wanted).copies
+    )
 
 
 def beliefs(
@@ -97,9 +99,7 @@ def check_summable(definition: Definition) -> None:
     for factor in definition.template.written:
         for parent in definition.real_parents(factor):
             modelled = parent.name not in definition.template.inputs
-            if modelled and (
-                is_later(parent, factor) or definition.families[factor.name].discrete
-            ):
+            if modelled and (is_later(parent, factor) or definition.families[factor.name].discrete):
                 raise Unsupported(
                     f"With leads or `end`, filtering sums out later rows, but {factor} would need "
                     f"an integral over the real variable {parent.name!r}. Use smooth, or declare "

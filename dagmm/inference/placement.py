@@ -83,7 +83,7 @@ def place(
 
 
 def reach(template: Template) -> int:
-    """Return the length that stands for all longer ones, once factors are delayed by their leads."""
+    """Return the length that stands for longer ones, once factors are delayed by their leads."""
     return template.horizon + template.tail
 
 

@@ -86,11 +86,18 @@ def _layout(plan: Plan, step: Contraction) -> tuple[list[Any], int, tuple[int, .
     return views, len(step.eliminated), plan.shape(step.result.axes), plan.size(clique)
 
 
+def trusted(result: Floats, factors: Iterable[Floats]) -> bool:
+    """Whether sums of products of probabilities, given as logs of at most 0, have lost nothing."""
+    smallest = (np.exp(x.min(where=x > -np.inf, initial=0)) for x in factors)
+    return bool(result.min() >= _TRUSTED or prod(smallest) >= _TRUSTED)
+
+
 def _by_einsum(step: Contraction, operands: Sequence[Floats]) -> Floats | None:
     """Contract as probabilities, which BLAS can do, unless that might have lost an entry."""
     number = {axis: i for i, axis in enumerate(step.clique)}
     batch = [len(number)]
-    scaled, arguments, shift = [], [], np.zeros(1)
+    scaled, shift = [], np.zeros(1)
+    arguments: list[Any] = []
     for tensor, array in zip(step.operands, operands, strict=True):
         logs, peak = normalised(array, "max")
         shift = shift + peak
@@ -101,9 +108,7 @@ def _by_einsum(step: Contraction, operands: Sequence[Floats]) -> Floats | None:
     present = {axis for tensor in step.operands for axis in tensor.axes}
     output = [number[a] for a in step.result.axes if a in present] + batch * (len(shift) > 1)
     result = np.einsum(*arguments, output, optimize=True)
-    if result.min() < _TRUSTED:
-        smallest = prod(np.exp(x.min(where=x > -np.inf, initial=0)) for x in scaled)
-        if smallest < _TRUSTED:
-            return None
+    if not trusted(result, scaled):
+        return None
     result = np.log(result if len(shift) > 1 else result[..., None]) + shift
     return result[tuple(slice(None) if a in present else None for a in step.result.axes)]

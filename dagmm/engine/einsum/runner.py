@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from dagmm.arrays import Floats, Ints, Rows, ravel, unravel
-from dagmm.compiler import Axis, Contraction, Tensor, adjoint_of, backward_steps, needed_steps
+from dagmm.compiler import (
+    Axis,
+    Contraction,
+    Operator,
+    Tensor,
+    adjoint_of,
+    backward_steps,
+    needed_steps,
+)
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.einsum.contract import Values, evaluate, normalised
-from dagmm.engine.einsum.sweeps import by_scan, by_steps
+from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.program import Pass, Program, Run
 
 _BLOCK_ENTRIES = 2**20
+_MOST_SCANNED_STATES = 32
 _CALL_SECONDS = 6e-6
 _ENTRY_SECONDS = 4e-9
 
@@ -33,9 +42,10 @@ def _sweep_seconds(program: Program, rows: int, steps: int) -> tuple[float, floa
     states, work = plan.size(plan.interface), sum(plan.size(s.clique) for s in plan.steps)
     stepping = steps * (len(plan.steps) + 2) * _CALL_SECONDS + 2 * rows * work * _ENTRY_SECONDS
     linear = len({step.operator for step in (*plan.steps, *plan.closing) if step.eliminated}) < 2
-    if not linear or rows * states * max(work, states**2) > 2**31:
+    if not linear or states > _MOST_SCANNED_STATES:
         return np.inf, stepping
-    entries = rows * states * (work + states**2)
+    products = states / (3 if program.query.maximised else 64)  # BLAS can only sum
+    entries = rows * (2 * work + states**2 * (4 + products))
     return rows.bit_length() * 6 * _CALL_SECONDS + entries * _ENTRY_SECONDS, stepping
 
 
@@ -51,8 +61,9 @@ class EinsumRunner:
         self.plan = plan = program.plan
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
-        self.operator = "max" if program.query.maximised else "sum"
-        self.block_rows = max(1, min(2**16, _BLOCK_ENTRIES // plan.largest_clique))
+        self.operator: Operator = "max" if program.query.maximised else "sum"
+        entries = max(plan.largest_clique, min(self.states, _MOST_SCANNED_STATES) ** 2)
+        self.block_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
         self.share_rows = 2**16
         self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}
 
@@ -70,8 +81,12 @@ class EinsumRunner:
         plan, query = self.plan, self.program.query
         weights = self._weights(run, block)
         first = self.program.initial.ravel() if message is None else message
-        incoming = self._sweep(weights, plan.steps, plan.incoming, first, block, 1)
-        values = evaluate(plan, plan.steps, {**weights(slice(None)), plan.incoming: incoming})
+        values, transfers = weights(slice(None)), None
+        scan, stepping = _sweep_seconds(self.program, block.size, int(np.diff(block.bounds).max()))
+        if scan < stepping and self.states > 1:
+            transfers = transfer_matrices(plan, values, block.size)
+        values[plan.incoming] = incoming = self._sweep(weights, transfers, first, block, 1)
+        evaluate(plan, plan.steps, values)
         # Each message entered with its largest entry at one, so a row's peak is its growth.
         outgoing, peaks = normalised(values[plan.outgoing], "max")
         scores = np.add.reduceat(peaks, block.bounds[:-1])
@@ -86,20 +101,20 @@ class EinsumRunner:
         if query.kind == "filter":
             for output, logs in zip(run.outputs, self._marginals(values, block), strict=True):
                 output[block.rows] = logs if query.logs else np.exp(logs)
-        saved = (weights, values) if query.two_way else None
-        nbytes = sum(value.nbytes for value in values.values())
+        saved = (weights, transfers, values) if query.two_way else None
+        nbytes = sum(value.nbytes for value in (*values.values(), transfers) if value is not None)
         return Pass(block, scores, outgoing[..., -1].ravel(), saved, nbytes)
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
     def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
         plan, program, block = self.plan, self.program, done.block
-        weights, values = done.saved
+        weights, transfers, values = done.saved
         if program.query.kind in ("decode", "sample"):
             return self._trace(run, block, values, message)
         steps = (*plan.steps, *backward_steps(plan))
         before, after = adjoint_of(plan.incoming), adjoint_of(plan.outgoing)
         last = np.zeros(self.states) if message is None else message
-        future = self._sweep(weights, needed_steps(steps, [before]), after, last, block, -1)
+        future = self._sweep(weights, transfers, last, block, -1)
         wanted = [before, *(tensor for step in program.marginals for tensor in step.operands)]
         values = {**values, after: future}
         evaluate(plan, [s for s in needed_steps(steps, wanted) if s.result not in values], values)
@@ -138,38 +153,40 @@ class EinsumRunner:
     def _sweep(
         self,
         weights: Callable[[Rows], Values],
-        steps: Sequence[Contraction],
-        source: Tensor,
+        transfers: Floats | None,
         first: Floats,
         block: Block,
         way: int,
     ) -> Floats:
-        """Return the message that enters each row as `source`, going forwards or backwards."""
+        """Return the message that enters each row, going forwards (1) or backwards (-1)."""
+        plan = self.plan
 
         def advance(messages: Floats, rows: Rows) -> Floats:
+            steps = plan.steps if way == 1 else self._receding
+            source = plan.incoming if way == 1 else adjoint_of(plan.outgoing)
             values = {**weights(rows), source: messages.reshape(*self.shape, -1)}
-            return evaluate(self.plan, steps, values)[steps[-1].result].reshape(self.states, -1)
+            return evaluate(plan, steps, values)[steps[-1].result].reshape(self.states, -1)
 
-        lengths = np.diff(block.bounds)
-        scan, stepping = _sweep_seconds(self.program, block.size, int(lengths.max()))
         if self.states == 1:
             messages = np.zeros(block.size)
-        elif stepping < scan:
+        elif transfers is None:
             starts = block.bounds[:-1] if way == 1 else block.bounds[1:] - 1
-            messages = by_steps(advance, first, starts, lengths, way)
+            messages = by_steps(advance, first, starts, np.diff(block.bounds), way)
         else:
-            transfers = np.empty((self.states, self.states, block.size))
-            for state, basis in enumerate(np.log(np.eye(self.states))):
-                transfers[state] = advance(basis, slice(None))
             restarts = np.zeros(block.size, bool)
             restarts[block.bounds[1:-1] - (way == 1)] = True
-            messages = by_scan(transfers[..., ::way], first, restarts[::way], self.operator)
-            messages = messages[:, ::way]
+            transfers = transfers if way == 1 else transfers.swapaxes(0, 1)[..., ::-1]
+            messages = by_scan(transfers, first, restarts[::way], self.operator)[:, ::way]
         return messages.reshape(*self.shape, -1)
+
+    @cached_property
+    def _receding(self) -> list[Contraction]:
+        steps = (*self.plan.steps, *backward_steps(self.plan))
+        return needed_steps(steps, [adjoint_of(self.plan.incoming)])
 
     def _marginals(self, values: Values, block: Block) -> list[Floats]:
         """Return each wanted marginal as normalised logs, (rows, size)."""
-        steps = [step._replace(operator=self.operator) for step in self.program.marginals]  # type: ignore[arg-type]
+        steps = [step._replace(operator=self.operator) for step in self.program.marginals]
         results = evaluate(self.plan, steps, dict(values))
         logs = (normalised(results[step.result], self.operator)[0] for step in steps)
         return [x.reshape(-1, block.size).T for x in logs]

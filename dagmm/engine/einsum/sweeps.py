@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats, Ints
-from dagmm.engine.einsum.contract import eliminate, normalised
+from dagmm.arrays import Floats, Ints, ravel, unravel
+from dagmm.compiler import Contraction, Plan, Tensor
+from dagmm.engine.einsum.contract import Values, eliminate, evaluate, normalised, trusted
 
 _STEPPED_ROWS = 4
 
@@ -28,12 +30,50 @@ def by_steps(
     return messages
 
 
+def transfer_matrices(plan: Plan, weights: Values, rows: int) -> Floats:
+    """Return each row's weight from each incoming state to each outgoing one, (from, to, rows)."""
+    steps, origins, targets = _opened(plan)
+    values = evaluate(plan, steps, {**weights, Tensor(plan.incoming.name, ()): np.zeros(1)})
+    states = plan.size(plan.interface)
+    transfers = np.full((states, states, rows), -np.inf)
+    transfers[origins, targets] = values[steps[-1].result].reshape(len(origins), -1)
+    return transfers
+
+
+@lru_cache(maxsize=256)
+def _opened(plan: Plan) -> tuple[list[Contraction], Ints, Ints]:
+    """Return the steps without the incoming message, its axes kept, and where the result goes."""
+    renamed, steps = {plan.incoming: Tensor(plan.incoming.name, ())}, []
+    for step in plan.steps:
+        if renamed.keys() & step.operands:
+            axes = tuple(dict.fromkeys((*plan.incoming.axes, *step.result.axes)))
+            renamed[step.result] = step.result._replace(axes=axes)
+        result, *operands = (renamed.get(t, t) for t in (step.result, *step.operands))
+        steps.append(Contraction(result, tuple(operands), step.operator))
+    size = plan.size(axes)
+    states = dict(zip(axes, unravel(np.arange(size), plan.shape(axes)), strict=True))
+    origins, targets = (
+        ravel([states[axis] for axis in end.axes], plan.shape(end.axes), (size,))
+        for end in (plan.incoming, plan.outgoing)
+    )
+    return steps, origins, targets
+
+
+def _products(earlier: Floats, later: Floats, operator: str) -> Floats:
+    if operator == "sum" and len(earlier) > 2:
+        left, right = (np.exp(x.transpose(2, 0, 1), order="C") for x in (earlier, later))
+        if trusted(products := left @ right, (earlier, later)):
+            return np.log(products.transpose(1, 2, 0), order="C")
+    return eliminate(earlier.swapaxes(0, 1)[:, :, None] + later[:, None], 1, operator)
+
+
 def by_scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], operator: str) -> Floats:
     """Multiply (from, to, rows) matrices in pairs, so that NumPy is called only log(rows) times.
 
     The row after one marked in `restarts` begins again from `first`.
     """
     transfers = np.where(restarts, first[:, None], transfers)
+    transfers = normalised(transfers, "max")[0]
     return _scan(transfers, first[:, None], restarts, operator)
 
 
@@ -53,7 +93,7 @@ def _scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], operato
         return messages
     even, odd = slice(0, count - 1, 2), slice(1, None, 2)
     earlier = np.where(restarts[odd], 0.0, transfers[..., even])
-    pairs = eliminate(earlier.swapaxes(0, 1)[:, :, None] + transfers[:, None, :, odd], 1, operator)
+    pairs = _products(earlier, transfers[..., odd], operator)
     pairs, paired = normalised(pairs, "max")[0], restarts[even] | restarts[odd]
     if count % 2:
         pairs = np.concatenate([pairs, transfers[..., -1:]], axis=-1)

@@ -108,7 +108,7 @@ class Frame:
             return self.compact(source.buffer("lattice"), base, tensor.axes)
         size, lanes = plan.size(tensor.axes), self.layout.lanes
         if lanes == 1 and size <= _STACK_ENTRIES and not self.layout.sparse:
-            buffer = source.local(tensor.name, f"stack({size}, {source.planes})")
+            buffer = source.local(f"tensor_{tensor.name}", f"stack({size}, {source.planes})")
             return self.compact(buffer, "0", tensor.axes)
         padded = size + -size % TILE
         if tensor not in self._places:

@@ -125,7 +125,7 @@ class Windows:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def _log_ratio(self, messages: Any, guessed: Any, forward: bool) -> float | None:
-        """Return the log of the product of the ratios, if each pair of messages is in proportion."""
+        """Return the log of the product of the ratios, if each pair is in proportion."""
         if messages.dtype.kind == "i":
             return 0.0 if (messages == guessed).all() else None
         arithmetic, planes = self.runner.arithmetic, np.stack([messages, guessed], 1)

@@ -1,0 +1,100 @@
+"""Calls from threads and other processes, a broken kernel cache, interrupts, untouched inputs."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dagmm
+from dagmm import zoo
+
+SCORE = """
+import dagmm
+model = dagmm.zoo.standard(3, 3).randomize(0)
+print(model.log_likelihood([0, 1, 2, 2], engine="jit"))
+"""
+
+
+@pytest.fixture(scope="module")
+def job():
+    model = zoo.standard(3, 3).randomize(0)
+    data = np.random.default_rng(0).integers(3, size=200_000)
+    return model, data, model.log_likelihood(data, engine="einsum")
+
+
+def test_threads_share_one_new_model(job):
+    _, data, expected = job
+    model = zoo.standard(3, 3).randomize(0)
+    with ThreadPoolExecutor(6) as pool:
+        assert_allclose(list(pool.map(model.log_likelihood, [data] * 12)), expected, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+)
+def test_a_used_model_works_in_another_process(job, method):
+    model, data, expected = job
+    model.log_likelihood(data)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        assert_allclose(pool.submit(model.log_likelihood, data).result(60), expected, rtol=1e-12)
+
+
+def test_a_damaged_or_unwritable_cache_changes_nothing(job, tmp_path):
+    def score(cache):
+        environment = os.environ | {"DAGMM_CACHE": str(cache)}
+        return float(subprocess.check_output([sys.executable, "-c", SCORE], env=environment))
+
+    expected = pytest.approx(job[0].log_likelihood([0, 1, 2, 2], engine="einsum"), rel=1e-12)
+    assert score(tmp_path) == expected
+    (code,) = tmp_path.rglob("*.nbc")
+    intact = code.read_bytes()
+    damaged = intact[:400] + bytes(len(intact) - 800) + intact[-400:]
+    code.write_bytes(damaged)
+    assert score(tmp_path) == expected
+    assert code.read_bytes() != damaged
+    assert score(code / "below a file") == expected  # unwritable even for a superuser
+
+
+def test_an_interrupt_stops_every_thread_and_leaves_the_model_usable():
+    blocks = []
+
+    class Interrupting(dagmm.Poisson):
+        def log_density(self, prepared, values, inputs):
+            blocks.append(len(values))
+            if len(blocks) == 3:
+                signal.raise_signal(signal.SIGINT)
+            return super().log_density(prepared, values, inputs)
+
+    model, data = zoo.standard(3, Interrupting()).randomize(0), np.ones(6_000_000)
+    with pytest.raises(KeyboardInterrupt):
+        model.log_likelihood(data, engine="jit")
+    assert np.isfinite(model.log_likelihood(data[:200_000], engine="jit"))
+    assert sum(blocks) < len(data) / 2
+
+
+@pytest.mark.parametrize("engine", ["einsum", "jit"])
+def test_inputs_are_never_modified(engine):
+    rng = np.random.default_rng(0)
+    model = dagmm.Model(
+        "P(s[t] | s[t-1]) P(o[t] | s[t]) P(y[t] | s[t])", {"s": 3, "o": 3, "y": dagmm.Gaussian()}
+    ).randomize(0)
+    columns = {"o": rng.integers(3, size=60, dtype=np.int32), "y": rng.normal(size=60)}
+    given = {"soft": rng.random((60, 3)), "lengths": np.array([20, 40]), **columns}
+    frame, before = pd.DataFrame(columns), deepcopy(given)
+    options = {"lengths": given["lengths"], "soft": {"s": given["soft"]}, "engine": engine}
+    for data in (columns, frame):
+        model.decode(data, **options)
+        model.copy().fit(data, max_iter=2, **options)
+    for name, array in given.items():
+        assert_array_equal(array, before[name])
+        assert array.flags.writeable
+    assert frame.equals(pd.DataFrame(columns))
