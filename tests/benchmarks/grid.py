@@ -19,7 +19,8 @@ from tests.benchmarks.timing import best_time, print_table
 STATES = (2, 4, 7, 16, 33, 64, 256)
 OUTPUTS = ("categorical", "letters", "gaussian", "full", "mixture")
 SHAPES = ("long", "ragged")
-STEPPING_ROWS = 1000  # pomegranate steps through one sequence in Python, so a prefix is timed
+# pomegranate steps through one sequence in Python, and holds rows × states² numbers for a batch.
+STEPPING_ROWS, BATCH_ENTRIES = 1000, 2**27
 
 
 def rows_for(states):
@@ -44,9 +45,10 @@ def check(task, peer, problem, ours, theirs):
 def measure(output, states, shape, seed):
     """Yield a record for each task, with each library's nanoseconds a row."""
     problem = random_problem(states, output, rows_for(states), shape == "ragged", seed)
-    prefix = problem.first_rows(STEPPING_ROWS) if shape == "long" else problem
-    inputs = {peer: prefix if peer == "pomegranate" else problem for peer in PEERS}
     for task in TASKS:
+        rows = BATCH_ENTRIES // states**2 if task in ("smooth", "em") else len(problem.values)
+        prefix = problem.first_rows(STEPPING_ROWS if shape == "long" else rows)
+        inputs = {peer: prefix if peer == "pomegranate" else problem for peer in PEERS}
         times = {"dagmm": best_time(dagmm_calls(problem)[task])[1] / len(problem.values)}
         for peer, own in inputs.items():
             theirs, seconds = best_time(PEERS[peer](own)[task])

@@ -44,7 +44,8 @@ class Problem:
         return codes, self.frame.groupby("id", sort=False).size().to_numpy()
 
     def first_rows(self, rows):
-        return replace(self, values=self.values[:rows], lengths=np.array([rows]))
+        stops = np.unique(np.minimum(self.lengths.cumsum(), rows))
+        return replace(self, values=self.values[:rows], lengths=np.diff(stops, prepend=0))
 
     def model(self):
         family = {
