@@ -29,7 +29,7 @@ def rows_for(states):
 
 def check(task, peer, problem, ours, theirs):
     if task != "decode":
-        np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7, err_msg=f"{peer} {task}")
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-6, err_msg=f"{peer} {task}")
         return
     # Paths may tie, so their scores are compared. Padding changes dynamax's shorter paths.
     lengths, model = problem.lengths, problem.model()
