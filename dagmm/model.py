@@ -473,9 +473,13 @@ class Model:
         discrete = [name for name in template.modelled if definition.families[name].discrete]
         hidden = [name for name in discrete if name not in dataset.columns]
         gappy = [name for name in discrete if name in dataset.gappy]
-        names = [*hidden, *(name for name in gappy if name not in template.childless)]
+        # A gappy variable's table is mostly what the data says, and can be far the largest.
+        deferred = [name for name in gappy if name not in template.childless] if hidden else []
+        names = hidden or [name for name in gappy if name not in template.childless]
         compute = partial(infer, definition, dataset, engine=engine)
-        return Probabilities(definition, layout, compute(names or gappy or discrete), compute)
+        return Probabilities(
+            definition, layout, compute(names or gappy or discrete), compute, deferred
+        )
 
 
 def _joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from dagmm.compiler.plan import Contraction, Plan, Scope, Tensor
 
@@ -12,6 +13,7 @@ def adjoint_of(tensor: Tensor) -> Tensor:
     return Tensor(f"d_{tensor.name}", tensor.axes)
 
 
+@lru_cache(maxsize=256)
 def backward_steps(plan: Plan) -> tuple[Contraction, ...]:
     """Return the contractions that give every operand's adjoint from the outgoing message's."""
     return tuple(
@@ -21,6 +23,7 @@ def backward_steps(plan: Plan) -> tuple[Contraction, ...]:
     )
 
 
+@lru_cache(maxsize=1024)
 def marginal(plan: Plan, scope: Scope, name: str) -> Contraction:
     """Return the cheapest contraction that gives the unnormalised posterior over `scope`."""
     wanted = set(scope)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -52,6 +53,7 @@ class Contraction(NamedTuple):
     operator: Operator = "sum"
 
     @property
+    @lru_cache(maxsize=4096)  # noqa: B019
     def clique(self) -> Scope:
         tensors = (*self.operands, self.result)
         return tuple(dict.fromkeys(axis for tensor in tensors for axis in tensor.axes))

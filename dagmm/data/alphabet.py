@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dagmm.arrays import Ints
-from dagmm.data.columns import Column, encode, factorize
+from dagmm.data.coding import encode, factorize
+from dagmm.data.columns import Column
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.wording import listing

@@ -1,17 +1,16 @@
-"""One column of any library, as codes or as real numbers."""
+"""One column of any library, in a few plain forms."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
-from dagmm.data.dataset import MISSING
+from dagmm.arrays import Floats
 
 Column = Any
 """A NumPy array, a list, a string of symbols, or a narwhals Series for what is not numbers."""
@@ -20,8 +19,10 @@ BLOCK = 2**17
 """Rows converted at a time, so that temporary arrays stay small whatever the input."""
 
 
-def blocks(rows: int) -> Iterator[slice]:
-    return (slice(start, start + BLOCK) for start in range(0, rows, BLOCK))
+def blocks(rows: int) -> list[slice]:
+    """Cut the rows evenly, into a number of blocks that two threads can share."""
+    count = 1 if rows < BLOCK // 2 else 2 * -(-rows // (2 * BLOCK))
+    return [slice(i * rows // count, (i + 1) * rows // count) for i in range(count)]
 
 
 def as_column(values: Any) -> Column | None:
@@ -51,6 +52,16 @@ def as_column(values: Any) -> Column | None:
 
 def is_series(column: Column) -> bool:
     return not isinstance(column, np.ndarray | list | str)
+
+
+def is_text(column: Column) -> bool:
+    """Whether a column is typed as strings, and so can be handed to Arrow."""
+    if not is_series(column):
+        return False
+    import narwhals as nw
+
+    objects = column.implementation.is_pandas_like() and column.to_native().dtype == object
+    return not objects and isinstance(column.dtype, nw.String)
 
 
 def as_list(column: Column) -> list[Any]:
@@ -86,30 +97,6 @@ def is_missing(value: object) -> bool:
     return value is None or (pandas is not None and value is pandas.NA) or value != value
 
 
-def encode(column: Column, code_of: Callable[[Hashable], int]) -> Ints:
-    """Return each row's code, or `MISSING`. `code_of` sees distinct values, not rows."""
-    codes = np.empty(len(column), np.int32)
-    for block in blocks(len(codes)):
-        local, values = _factorize(column[block])
-        lookup = [MISSING if is_missing(value) else code_of(value) for value in values]
-        np.array([*lookup, MISSING], np.int32).take(local, out=codes[block], mode="wrap")
-    return codes
-
-
-def factorize(column: Column) -> tuple[Ints, list[Any]]:
-    """Return each row's place among the column's distinct values, and those values."""
-    index: dict[Hashable, int] = {}
-    return encode(column, lambda value: index.setdefault(value, len(index))), list(index)
-
-
-def recode(codes: Ints, lookup: Sequence[int] | Ints) -> Ints:
-    """Replace each code by its entry in `lookup`, in place. Gaps stay gaps."""
-    table = np.append(lookup, MISSING).astype(codes.dtype)
-    for block in blocks(len(codes)):
-        codes[block] = table.take(codes[block], mode="wrap")
-    return codes
-
-
 def as_floats(column: Column) -> Floats:
     """Return real numbers with NaN for gaps, or raise `ValueError` or `TypeError`."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
@@ -133,49 +120,3 @@ def _without_na(value: Any) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return [_without_na(entry) for entry in value]
     return None if is_missing(value) else value
-
-
-def _factorize(column: Column) -> tuple[Ints, list[Any]]:
-    """Return indices into a list of the distinct values; -1 may stand for a gap."""
-    if isinstance(column, str) and len(column) > 200:
-        return _factorize_array(np.array([column]).view("U1"))
-    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
-        return _factorize_array(column)
-    if not is_series(column):
-        index = dict.fromkeys(column, 0)
-        index.update(zip(index, range(len(index)), strict=True))
-        return np.fromiter(map(index.__getitem__, column), np.intp, len(column)), list(index)
-    if column.implementation.is_pandas_like():
-        codes, distinct = column.to_native().factorize()
-        return codes, distinct.tolist()
-    import narwhals as nw
-
-    if column.null_count() == len(column):
-        return np.full(len(column), MISSING), []
-    if column.implementation.is_pyarrow():
-        coded = column.to_arrow().dictionary_encode()
-        if isinstance(column.dtype, nw.Categorical):  # its dictionary may list values never used
-            used = coded.indices.dictionary_encode()
-            coded = coded.from_arrays(used.indices, coded.dictionary.take(used.dictionary))
-        return coded.indices.fill_null(MISSING).to_numpy(), coded.dictionary.to_pylist()
-    values = column.drop_nulls().unique().to_list()
-    coded = column.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
-    return coded.to_numpy(), values
-
-
-def _factorize_array(array: np.ndarray) -> tuple[Ints, list[Any]]:
-    if array.dtype == "U1":
-        codes, points = _factorize_array(array.view(np.uint32))
-        return codes, list(map(chr, points))
-    if array.dtype.kind in "US":
-        return _factorize(array.tolist())
-    if array.dtype.kind in "iu":
-        low = array.min()
-        if int(array.max()) - int(low) <= min(4 * len(array) + 128, np.iinfo(array.dtype).max):
-            offsets = (array - low).astype(np.intp, copy=False)
-            present = np.bincount(offsets) > 0
-            values = np.flatnonzero(present).astype(array.dtype) + low
-            return (np.cumsum(present) - 1).take(offsets), values.tolist()
-    values = np.unique(array)
-    times = array.dtype.kind in "Mm"  # `tolist` would make nanoseconds plain integers
-    return np.searchsorted(values, array), list(values) if times else values.tolist()

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dagmm.arrays import Ints
-from dagmm.data.columns import Column, as_column, as_floats, factorize, is_series, recode
+from dagmm.data.coding import factorize, recode
+from dagmm.data.columns import Column, as_column, as_floats, blocks, is_series, is_text
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.data.tables import Table
 from dagmm.errors import DataError
+from dagmm.threads import parallel_map
 from dagmm.wording import choices, show
 
 
@@ -124,16 +127,17 @@ def _cut(lengths: Any, rows: int) -> Ints:
     if (total := counts.clip(max=2**53).sum()) != rows:
         raise DataError(f"lengths add up to {total:.0f}, but the data has {rows} rows.")
     bounds = np.zeros(len(counts) + 1, np.int64)
-    bounds[1:] = counts.cumsum()
+    counts.astype(np.int64).cumsum(out=bounds[1:])
     return bounds
 
 
 def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any], Ints | None]:
     """Return bounds, ids and order. Only the first row of each run of an id is looked up."""
     rows = len(columns[0])
-    changes = np.logical_or.reduce([_changes(column) for column in columns])
-    starts = np.append(0, np.flatnonzero(changes) + 1)
-    coded = [factorize(_take(column, starts)) for column in columns]
+    starts = np.append(0, reduce(np.union1d, map(_changes, columns)) + 1)
+    coded = [factorize(_take(column, starts), many=True) for column in columns]
+    if len(coded) == 1 and np.array_equal(coded[0][0], np.arange(len(starts))):
+        return np.append(starts, rows), coded[0][1], None
     runs: Ints = np.zeros(len(starts), np.int64)
     for name, (codes, values) in zip(names, coded, strict=True):
         if codes.min() == MISSING:
@@ -145,7 +149,7 @@ def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any
     first_runs = np.full(runs.max() + 1, len(runs))
     np.minimum.at(first_runs, runs, np.arange(len(runs)))
     first_runs.sort()
-    parts = [[values[code] for code in codes[first_runs].tolist()] for codes, values in coded]
+    parts = [[*map(values.__getitem__, codes[first_runs].tolist())] for codes, values in coded]
     ids = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
     bounds = np.append(starts, rows)
     if len(first_runs) == len(runs):
@@ -155,21 +159,21 @@ def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any
     return np.append(0, np.cumsum(np.bincount(sequences))), ids, order
 
 
-def _changes(column: Column) -> np.ndarray:
-    """Return, for each row but the first, whether it may differ from the one before."""
+def _changes(column: Column) -> Ints:
+    """Return the rows that may differ from the next one."""
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
-        return column[1:] != column[:-1]
-    if not (is_series(column) and _compares_natively(column)):
-        return _changes(factorize(column)[0])
-    return (column[1:] != column[:-1]).to_numpy().astype(bool, copy=False)
+        return np.flatnonzero(column[1:] != column[:-1])
+    if not is_text(column):
+        return _changes(factorize(column, many=True)[0])
+    import pyarrow.compute as pc
 
+    text = column.to_arrow()
 
-def _compares_natively(series: Column) -> bool:
-    import narwhals as nw
+    def within(block: slice) -> Ints:
+        differs = pc.not_equal(text[1:][block], text[:-1][block]).fill_null(True)
+        return pc.indices_nonzero(differs).to_numpy().astype(np.int64) + block.start
 
-    if series.implementation.is_pandas_like() and series.to_native().dtype == object:
-        return False
-    return isinstance(series.dtype, nw.String | nw.Categorical) and not series.null_count()
+    return np.concatenate(parallel_map(within, blocks(len(text) - 1)))
 
 
 def _take(column: Column, rows: Ints) -> Column:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +28,7 @@ class Result(Mapping[str, np.ndarray]):
     Args:
         values: rows first, in the dataset's order.
         more: computes the same for other discrete variables, when they are asked for.
+        deferred: those of them that the result lists.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class Result(Mapping[str, np.ndarray]):
         layout: Layout,
         values: Arrays,
         more: Callable[[list[str]], Arrays] | None = None,
+        deferred: Iterable[str] = (),
     ) -> None:
         self._definition, self._layout, self._more = definition, layout, more
-        self._names, self._values = tuple(values), dict(values)
+        self._names, self._values = (*values, *deferred), dict(values)
         self._shown: dict[str, np.ndarray] = {}
 
     @property
@@ -63,7 +65,7 @@ class Result(Mapping[str, np.ndarray]):
 
         columns: dict[str, Any] = {}
         for name in self:
-            values = self._values[name]
+            values = self._raw(name)
             if name in self._definition.template.statics:
                 values = np.repeat(values, np.diff(self._layout.bounds), axis=0)
             columns |= self._columns(name, self._layout.restore(values))

@@ -8,7 +8,8 @@ import numpy as np
 
 from dagmm.arrays import Floats, Ints
 from dagmm.data.alphabet import PROBE, alphabet, learn_labels
-from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate, recode
+from dagmm.data.coding import recode
+from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate
 from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
 from dagmm.errors import DataError, ParameterError

@@ -8,6 +8,9 @@ import numpy as np
 
 from dagmm.arrays import Ints
 
+# glibc maps fresh pages for every block's arrays until it has once freed something larger.
+np.empty(2**21)
+
 
 class Block(NamedTuple):
     """Some whole sequences, or one stretch of a long one.

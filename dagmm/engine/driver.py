@@ -9,7 +9,7 @@ from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block, partition
 from dagmm.engine.long_sequence import LongSequence
 from dagmm.engine.program import Query, Run, Runner, Underflow
-from dagmm.engine.threads import parallel_map, stop_if_abandoned, thread_count
+from dagmm.threads import parallel_map, stop_if_abandoned, thread_count
 
 _SHARES_A_THREAD = 4
 

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from dagmm.arrays import Ints
 from dagmm.data.alphabet import Alphabet, sort_labels
-from dagmm.data.columns import factorize
+from dagmm.data.coding import factorize
 from dagmm.errors import DataError, ParameterError
 from dagmm.wording import choices, show
 

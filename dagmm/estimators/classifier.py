@@ -16,12 +16,12 @@ from dagmm import inference, learning
 from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
-from dagmm.engine.threads import parallel_map
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
 from dagmm.estimators.checks import as_items, check_choice, check_fitted, code_labels, draw_seed
 from dagmm.estimators.ragged import take_dataset
 from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
 from dagmm.model import Model
+from dagmm.threads import parallel_map
 from dagmm.wording import listing, show
 
 _READING_OPTIONS = ("hidden", "order")

@@ -13,10 +13,10 @@ from sklearn.utils.validation import validate_data
 
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Ints
-from dagmm.engine.threads import stop_if_abandoned
 from dagmm.errors import ParameterError
 from dagmm.estimators.checks import check_fitted, draw_seed
 from dagmm.limits import check_entries
+from dagmm.threads import stop_if_abandoned
 
 _OWN_UNITS = 64
 _HIDDEN_BIAS = 0.1

@@ -17,11 +17,11 @@ from scipy.special import log_softmax
 from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
-from dagmm.engine.threads import parallel_map
 from dagmm.estimators.ragged import take_dataset
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
 from dagmm.model import Model
+from dagmm.threads import parallel_map
 
 SHARES = (1e-6, 0.02, 0.2, 0.8)
 _USUAL = 0.2

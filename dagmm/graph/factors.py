@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 
 class Node(NamedTuple):
@@ -94,7 +95,14 @@ class Factor:
         )
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash((self.child, frozenset(self.parents)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Factor, (self.child, self.parents)  # another process hashes names differently
 
     def __str__(self) -> str:
         given = " | " + ", ".join(map(str, self.parents)) if self.parents else ""

@@ -14,6 +14,7 @@ from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref
+from dagmm.inference.absorption import absorptions
 from dagmm.inference.pattern import (
     Pattern,
     end_weights,
@@ -49,14 +50,20 @@ class Binding:
 
 
 def bind(
-    definition: Definition, dataset: Dataset, wanted: Iterable[str] = (), *, early: bool = False
+    definition: Definition,
+    dataset: Dataset,
+    wanted: Iterable[str] = (),
+    *,
+    early: bool = False,
+    absorb: bool = False,
 ) -> Binding:
     """Return the chain for this data's pattern, in which the `wanted` variables are axes.
 
     With `early`, each row's step holds exactly that row's factors and evidence, and every discrete
-    parent is an axis, so that later rows can be summed out.
+    parent is an axis, so that later rows can be summed out. With `absorb`, a factor's term may
+    hold a gappy parent's factor too.
     """
-    key = (pattern_of(definition, dataset), frozenset(wanted), early)
+    key = (pattern_of(definition, dataset), frozenset(wanted), early, absorb)
     if key not in definition.memo:
         require_parameters(definition, key[0])
         definition.memo[key] = _Binder(definition, *key).binding()
@@ -64,13 +71,17 @@ def bind(
 
 
 def arrange(
-    definition: Definition, pattern: Pattern, wanted: frozenset[str], early: bool
+    definition: Definition,
+    pattern: Pattern,
+    wanted: frozenset[str],
+    early: bool = False,
+    absorbed: Iterable[str] = (),
 ) -> tuple[tuple[str, ...], Placement]:
     """Return the hidden variables and the placed factors. This needs no parameters."""
     template = definition.template
     relevant = relevant_variables(definition, pattern, wanted)
     uncertain = set(relevant) - template.statics | pattern.gappy if early else pattern.gappy
-    hidden = hidden_variables(definition, pattern, relevant, wanted, uncertain)
+    hidden = hidden_variables(definition, pattern, relevant, wanted, uncertain.difference(absorbed))
     return hidden, place(template, relevant, hidden, pattern.short, early=early)
 
 
@@ -88,13 +99,20 @@ def require_parameters(definition: Definition, pattern: Pattern) -> None:
 
 class _Binder:
     def __init__(
-        self, definition: Definition, pattern: Pattern, wanted: frozenset[str], early: bool
+        self,
+        definition: Definition,
+        pattern: Pattern,
+        wanted: frozenset[str],
+        early: bool,
+        absorb: bool,
     ) -> None:
         self.definition = definition
         self.template = template = definition.template
         self.pattern = pattern
         self.early = early
-        hidden, self.placement = arrange(definition, pattern, wanted, early)
+        self.absorbed = absorptions(definition, pattern, wanted) if absorb and pattern.gappy else {}
+        indexes = [parent.factor.name for parent in self.absorbed.values()]
+        hidden, self.placement = arrange(definition, pattern, wanted, early, indexes)
         self.axes = {name: Axis(name, None if name in template.statics else 0) for name in hidden}
         self.sizes = {name: definition.size(name) for name in hidden}
         self.sizes |= {axis.name: self.sizes[r.name] for r, axis in self.placement.copies.items()}
@@ -131,7 +149,7 @@ class _Binder:
                 if from_start and row + (axis.offset or 0) < 0 and axis not in placed.axes.values()
             }
             table = self.definition.params[factor]["table"]
-            source = TableFactor(table, placed, gappy, where, unused)
+            source = TableFactor(table, placed, gappy, where, unused, self.absorbed.get(factor))
         else:
             source = FamilyFactor(self.definition, placed, gappy, where)
         self.factors[factor] = source
@@ -151,7 +169,7 @@ class _Binder:
         if size > _MAX_INDICATOR_TABLE:
             return Computed((axis,), partial(_indicators, axis.name, size), where=where)
         table = logarithm(np.vstack([np.ones(size), np.eye(size)]))
-        return Lookup((axis,), table, entry_of([Ref(axis.name)], [size], gaps=True), where)
+        return Lookup((axis,), table, entry_of([Ref(axis.name)], [size], gaps=[0]), where)
 
     def _constraints(self) -> Iterator[Slot]:
         for name, weights in end_weights(self.definition).items():

@@ -44,7 +44,7 @@ def decode(
 def search(definition: Definition, dataset: Dataset, variables: Iterable[str] | None) -> Search:
     """Set up the decoding of `variables`, or say why the chain cannot do it exactly."""
     names = _targets(definition, dataset, variables)
-    binding = bind(definition, dataset, names)
+    binding = bind(definition, dataset, names, absorb=True)
     gappy = [name for name in binding.axes if name in dataset.columns and name not in names]
     # A variable with no gap has one possible value, which is its best.
     fixed = frozenset(binding.axes).intersection(dataset.columns) - dataset.gappy

@@ -19,7 +19,7 @@ def plan(definition: Definition, observed: Iterable[str]) -> Plan:
     if strangers := sorted(given.difference(template.names)):
         raise ParameterError(f"observed names {strangers}. Choose from {list(template.names)}.")
     pattern = Pattern(given | template.inputs)
-    hidden, placement = arrange(definition, pattern, frozenset(template.modelled) - given, False)
+    hidden, placement = arrange(definition, pattern, frozenset(template.modelled) - given)
     sizes = {name: definition.size(name) for name in hidden}
     slots = {
         " or ".join(str(placed.factor) for placed in group): tuple(group[0].axes.values())

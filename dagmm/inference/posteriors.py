@@ -32,7 +32,7 @@ def filtered(
         others = [[1 + i for i, axis in enumerate(axes) if axis != own[name]] for name in names]
         marginals = [joint.sum(tuple(summed)) for summed in others]
     else:
-        binding = bind(definition, dataset, names)
+        binding = bind(definition, dataset, names, absorb=True)
         scopes = [(binding.axes[name],) for name in names]
         marginals = engines.filtered(binding.chain, dataset, scopes, engine)
     return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))
@@ -42,7 +42,7 @@ def smoothed(
     definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
 ) -> dict[str, Floats]:
     """Return (rows, K) probabilities given all rows; (sequences, K) for a static."""
-    binding = bind(definition, dataset, names)
+    binding = bind(definition, dataset, names, absorb=True)
     scopes = [(binding.axes[name],) for name in names]
     marginals = engines.smoothed(binding.chain, dataset, scopes, engine)
     return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))

@@ -8,7 +8,7 @@ from dagmm import engine as engines
 from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.families import Statistics
+from dagmm.families import Statistics, total
 from dagmm.graph import Factor
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import beliefs, needs_beliefs
@@ -23,23 +23,24 @@ class Expectation(NamedTuple):
 
 def log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
     """Return each sequence's log-likelihood."""
-    return engines.log_likelihood(bind(definition, dataset).chain, dataset, engine)
+    return engines.log_likelihood(bind(definition, dataset, absorb=True).chain, dataset, engine)
 
 
 def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
     """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
     if needs_beliefs(definition, dataset, ()):
         return beliefs(definition, dataset, (), engine).increments
-    return engines.log_filtered(bind(definition, dataset).chain, dataset, engine=engine).increments
+    return engines.log_filtered(
+        bind(definition, dataset, absorb=True).chain, dataset, engine=engine
+    ).increments
 
 
 def expectation(definition: Definition, dataset: Dataset, engine: str = "auto") -> Expectation:
     """Return the E-step. A table's statistics are its "counts"; a gap in a leaf adds none."""
-    binding = bind(definition, dataset)
+    binding = bind(definition, dataset, absorb=True)
     scores, sums = engines.expected(binding.chain, dataset, engine)
-    statistics = {
-        factor: source.statistics(sums[source.term])
-        for factor, source in binding.factors.items()
-        if source.term in sums
-    }
+    statistics: dict[Factor, Statistics] = {}
+    for source in binding.factors.values():
+        for factor, found in source.statistics(sums[source.term]) if source.term in sums else ():
+            statistics[factor] = total([statistics.get(factor, {}), found])
     return Expectation(float(scores.sum()), statistics)

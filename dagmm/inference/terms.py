@@ -13,7 +13,8 @@ from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Computed, Lookup, Quadratic
 from dagmm.families import Statistics, flatten
-from dagmm.graph import Ref
+from dagmm.graph import Factor, Ref
+from dagmm.inference.absorption import Absorbed
 from dagmm.inference.placement import Placed
 from dagmm.inference.sites import Where, reader, values_at
 
@@ -24,19 +25,20 @@ def logarithm(weights: Floats) -> Floats:
 
 
 def entry_of(
-    refs: Sequence[Ref], sizes: Sequence[int], gaps: bool = False
+    refs: Sequence[Ref], sizes: Sequence[int], gaps: Collection[int] = ()
 ) -> Callable[[Dataset, Rows], Ints] | None:
     """Return a function that numbers the observed values of `refs` on each row.
 
-    With `gaps`, the last reference has one more value, before its others, that stands for a gap.
+    The references at the places in `gaps` have one more value, before their others, for a gap.
     """
+    offset = sum(-MISSING * prod(sizes[place + 1 :]) for place in gaps)
 
     def entry(data: Dataset, rows: Rows) -> Ints:
         codes = values_at(data, refs[0], rows)
         for ref, size in zip(refs[1:], sizes[1:], strict=True):
             codes = np.multiply(codes, size, dtype=np.int32)
             codes += values_at(data, ref, rows)
-        return np.subtract(codes, MISSING, dtype=np.int32) if gaps else codes
+        return np.add(codes, offset, dtype=np.int32) if gaps else codes
 
     return entry if refs else None
 
@@ -51,15 +53,21 @@ class TableFactor:
         gappy: Collection[str],
         where: Where | None,
         unused: dict[Axis, int],
+        absorbed: Absorbed | None = None,
     ) -> None:
         """`unused` axes reach before the first row. Holding them at 0 keeps a slot sparse."""
         refs = placed.factor.refs
         observed = [i for i, ref in enumerate(refs) if ref not in placed.axes]
         hidden = [i for i, ref in enumerate(refs) if ref in placed.axes]
         self._gaps = refs[-1] not in placed.axes and refs[-1].name in gappy
-        logs = logarithm(table)
+        self._factor, self._absorbed = placed.factor, absorbed
+        logs, gaps = logarithm(table), []
         if self._gaps:
             logs = np.concatenate([np.zeros_like(logs[..., :1]), logs], axis=-1)
+            gaps.append(len(observed) - 1)
+        if absorbed:
+            self._logs, logs = logs, np.concatenate([absorbed.at_gap(logs), logs], absorbed.axis)
+            gaps.append(observed.index(absorbed.axis))
         self._order = observed + hidden
         logs = logs.transpose(self._order)
         self._shape = logs.shape
@@ -73,14 +81,19 @@ class TableFactor:
         self.term = Lookup(
             (*(placed.axes[refs[i]] for i in hidden), *unused),
             stacked,
-            entry_of(indexes, logs.shape[: len(observed)], self._gaps),
+            entry_of(indexes, logs.shape[: len(observed)], gaps),
             where,
         )
 
-    def statistics(self, sums: Statistics) -> Statistics:
+    def statistics(self, sums: Statistics) -> Iterator[tuple[Factor, Statistics]]:
         counts = sums["counts"][self._used].reshape(self._shape)
         counts = counts.transpose(np.argsort(self._order))
-        return {"counts": counts[..., 1:] if self._gaps else counts}
+        if self._absorbed:
+            at_gaps, counts = np.split(counts, [1], self._absorbed.axis)
+            shares, parent = self._absorbed.share_out(self._logs, at_gaps)
+            counts = counts + shares
+            yield self._absorbed.factor, {"counts": parent}
+        yield self._factor, {"counts": counts[..., 1:] if self._gaps else counts}
 
 
 class FamilyFactor:
@@ -89,7 +102,7 @@ class FamilyFactor:
     def __init__(
         self, definition: Definition, placed: Placed, gappy: Collection[str], where: Where | None
     ) -> None:
-        factor = placed.factor
+        self._factor = factor = placed.factor
         self._family = definition.families[factor.name]
         self._child = placed.seen_from_row(factor.child)
         self._inputs = [placed.seen_from_row(ref) for ref in definition.real_parents(factor)]
@@ -116,10 +129,10 @@ class FamilyFactor:
             quadratic = Quadratic(reader(self._child), *self._expansion[:3])
         self.term = Computed(scope, self._log_weights, self._collect, where, quadratic)
 
-    def statistics(self, sums: Statistics) -> Statistics:
+    def statistics(self, sums: Statistics) -> Iterator[tuple[Factor, Statistics]]:
         if self._expansion and "quadratic" in sums:
-            return self._expansion.statistics(sums["quadratic"])
-        return sums
+            sums = self._expansion.statistics(sums["quadratic"])
+        yield self._factor, sums
 
     def _log_weights(self, data: Dataset, rows: Rows) -> Floats:
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)

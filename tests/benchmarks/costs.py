@@ -1,4 +1,7 @@
-"""Fixed costs, a genome, memory and Ctrl-C: `DAGMM_DATA=FOLDER python -m tests.benchmarks.costs`."""
+"""Fixed costs, a genome, memory and Ctrl-C.
+
+DAGMM_DATA=FOLDER python -m tests.benchmarks.costs
+"""
 
 import gzip
 import os

@@ -25,14 +25,14 @@ def attempts(monkeypatch):
     monkeypatch.setattr(runner, "_SHARE_WORK", 2**15)
     monkeypatch.setattr(long_sequence, "KEPT_BYTES", 2**17)
     monkeypatch.setenv("DAGMM_THREADS", "3")
-    stood, attempt = [], windows.Windows.attempt
+    stood, attempt = [], windows.Windows._attempt
 
     def recorded(self, stretch):
         guess = attempt(self, stretch)
         stood.append(guess is not None)
         return guess
 
-    monkeypatch.setattr(windows.Windows, "attempt", recorded)
+    monkeypatch.setattr(windows.Windows, "_attempt", recorded)
     return stood
 
 

@@ -4,18 +4,19 @@ A kernel advances several pieces in step, one in each lane. That hides the laten
 messages, and lets large tables be read once for several lanes.
 
 A `known` axis runs only over the states that its row allows: one, or all at a gap. Messages hold
-just those states, so a gap costs only where it is.
+just those states, and rows with no gap have code of their own, so a gap costs only where it is.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor
 from dagmm.engine.jit import loops
-from dagmm.engine.jit.arithmetic import Arithmetic
+from dagmm.engine.jit.arithmetic import LOGS, Arithmetic
 from dagmm.engine.jit.loops import Write
 from dagmm.engine.jit.source import Size, Source, View, product, total
 from dagmm.engine.program import Query
@@ -23,6 +24,7 @@ from dagmm.engine.program import Query
 TILE = 8
 """Sparse tables work on this many states at once, and every buffer has this much margin."""
 
+LAST_STEP = "lengths[group + lane] - 1"
 LANES = 8
 LANE = Axis("", None)
 
@@ -52,6 +54,7 @@ class Layout(NamedTuple):
     lanes: int
 
 
+@lru_cache(maxsize=256)
 def narrowed_axes(plan: Plan) -> Scope:
     return plan.ordered(a for step in plan.steps for a in step.clique if a.name in plan.known)
 
@@ -76,11 +79,15 @@ class Frame:
         self._slots = {tensor: i for i, tensor in enumerate(plan.slots)}
         self._places: dict[Tensor, int] = {}
         self._on_lattice = on_lattice
+        self._gapless = False
         self._pending: list[Callable[[], None]] = []
 
     def extents(self, axes: Iterable[Axis]) -> dict[Axis, Size]:
         sizes = self.plan.sizes
-        return {a: f"n{self.narrowed[a]}" if a in self.narrowed else sizes[a.name] for a in axes}
+        spans: dict[Axis, Size] = {
+            a: 1 if self._gapless else f"n{i}" for a, i in self.narrowed.items()
+        }
+        return {axis: spans.get(axis, sizes[axis.name]) for axis in axes}
 
     def compact(self, buffer: str, base: str, axes: Scope) -> View:
         """View a buffer that holds only the states that this row allows."""
@@ -152,10 +159,26 @@ class Frame:
         return [self.view(tensor, step.result.axes, lane) for tensor in step.operands]
 
     def contract(self, step: Contraction) -> None:
-        if step not in self.layout.sparse:
+        terms = set(self.extents(step.eliminated).values()) - {1}
+        if step in self.layout.sparse:
+            self._contract_sparse(step)
+        elif terms and step.operator == "sum" and self.layout.arithmetic is LOGS:
+            self._sum_logs(self.view(step.result), self.operands(step))
+        else:
             combine = _COMBINE[step.operator]
             self.emit(self.view(step.result), self.operands(step), combine, self.source.store)
-            return
+
+    def _sum_logs(self, result: View, operands: list[View]) -> None:
+        """Find the peaks first, so that the exponentials do not wait for each other."""
+
+        def restore(view: View, index: str, value: str, width: int) -> None:
+            peak = f"inverse(load({view.buffer}, {index}, {width}, 1))"
+            self.source.store(view, index, f"times(scaled.logarithm({value}), {peak})")
+
+        self.emit(result, operands, "maximum", self.mapped("inverse(finite({}))"))
+        self.emit(result, [*operands, result], "scaled.add", restore)
+
+    def _contract_sparse(self, step: Contraction) -> None:
         result, total_name = self.view(step.result), self.source.fresh("acc")
         with self.sparse_tiles(step) as (tile, terms, weight):
             self.source.line(f"{total_name} = zeros({TILE})")
@@ -242,11 +265,17 @@ class Frame:
                 self._side_by_side(step, slot)
 
     def _flush(self) -> None:
-        if self._pending:
-            with self.source.block("for lane in range(active)"):
-                self._bind_row()
-                while self._pending:
-                    self._pending.pop(0)()
+        if not self._pending:
+            return
+        no_gap = " and ".join(f"n{i} == 1" for i in self.narrowed.values())
+        variants = {f"if {no_gap}": True, "else": False} if no_gap else {"if True": False}
+        with self.source.block("for lane in range(active)"):
+            self._bind_row()
+            for header, self._gapless in variants.items():
+                with self.source.block(header):
+                    for emit in self._pending:
+                        emit()
+        self._pending.clear()
 
     def _bind_row(self) -> None:
         source, plan = self.source, self.plan

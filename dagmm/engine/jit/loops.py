@@ -39,7 +39,7 @@ def contraction(
     """Emit `result = combine(product of operands)` over the axes that the result lacks.
 
     Several results, each with its own operands in the same layout, are worked out side by side,
-    so that what they share is loaded once.
+    so that what they share is loaded once. "scaled.add" sums the products as plain numbers.
     """
     views = [results[0], *operands[0]]
     kept = _loops(extents, views, list(results[0].strides))
@@ -60,7 +60,8 @@ def contraction(
         if not any(vector.strides[1:]):
             loads[0] = loads[0].removesuffix("1, 0)") + f"{width}, 0)"
         loads.sort(key=lambda text: not text.endswith(", 0)"))
-        return reduce(lambda a, b: f"times({a}, {b})", loads)
+        weight = reduce(lambda a, b: f"times({a}, {b})", loads)
+        return f"plain({weight})" if combine == "scaled.add" else weight
 
     def finish(at: Sequence[str], values: Sequence[str], width: int) -> None:
         for result, value in zip(results, values, strict=True):
@@ -91,7 +92,8 @@ def contraction(
 
 
 def _identity(combine: str, width: int) -> str:
-    return f"positive(zeros({width}))" if combine == "minimum" else f"zeros({width})"
+    forms = {"minimum": "positive(zeros({}))", "scaled.add": "scaled.zeros({})"}
+    return forms.get(combine, "zeros({})").format(width)
 
 
 def _chains(floats: int) -> int:

@@ -12,10 +12,11 @@ from dagmm.arrays import Floats, Ints
 from dagmm.compiler import needed_steps
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import Block
-from dagmm.engine.jit import passes
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic
+from dagmm.engine.jit.backward import backward, sparse_counts
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.cache import compiled
+from dagmm.engine.jit.forward import forward, guarded_step
 from dagmm.engine.jit.frame import LANES, Frame, Layout, Storage, narrowed_axes
 from dagmm.engine.jit.source import Rendered
 from dagmm.engine.jit.tables import Tables, aligned, numbers
@@ -124,11 +125,11 @@ class JitRunner:
 
     @cached_property
     def forward_kernel(self) -> Kernel:
-        return Kernel(*_rendered(passes.forward, self.layout), self.tables)
+        return Kernel(*_rendered(forward, self.layout), self.tables)
 
     @cached_property
     def backward_kernel(self) -> Kernel:
-        render = trace if self.traces else passes.backward
+        render = trace if self.traces else backward
         return Kernel(*_rendered(render, self.layout), self.tables)
 
     @cached_property
@@ -151,13 +152,13 @@ class JitRunner:
 
     @cached_property
     def early_slots(self) -> list[int]:
-        steps = needed_steps(self.plan.steps, [passes.guarded_step(self.plan).result])
+        steps = needed_steps(self.plan.steps, [guarded_step(self.plan).result])
         return [i for i, t in enumerate(self.plan.slots) if any(t in s.operands for s in steps)]
 
     @cached_property
     def sparse_counts(self) -> list[Ints | None]:
         """For each slot whose counts the kernel packs, their places in its table."""
-        steps = (passes.sparse_counts(self.layout, step) for step in self.layout.marginals)
+        steps = (sparse_counts(self.layout, step) for step in self.layout.marginals)
         return [step and self.tables.sparse[step].cells.ravel() for step in steps]
 
     def _message(self, logs: Floats) -> Floats:

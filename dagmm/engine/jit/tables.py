@@ -14,12 +14,15 @@ from dagmm.engine.jit.frame import TILE, Frame
 from dagmm.engine.jit.sparse import Diagonals, diagonals
 from dagmm.engine.program import Program
 
+_ALIGNED_ENTRIES = 64
 _SPARSE_TERM_COST = 2.5  # in dense vector multiplications
 _MAX_SPARSE_PRODUCTS = 2**24
 
 
 def aligned(size: int) -> Floats:
-    """Return an uninitialised array that starts on a cache line, so that no load straddles two."""
+    """Return an uninitialised array. A large one starts on a cache line, for whole loads."""
+    if size < _ALIGNED_ENTRIES:
+        return np.empty(size)
     space = np.empty(size + 8)
     return space[-space.__array_interface__["data"][0] // 8 % 8 :][:size]
 

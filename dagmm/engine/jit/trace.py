@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import reduce
 
 from dagmm.compiler import Axis, Contraction, needed_steps
-from dagmm.engine.jit.frame import Frame, Layout
+from dagmm.engine.jit.frame import LAST_STEP, Frame, Layout
 from dagmm.engine.jit.source import View, product, total
 
 _WIDEST = 64
@@ -51,7 +51,7 @@ def trace(layout: Layout) -> Frame:
     draw_count = len(steps) + len(closing)
     with frame.groups():
         with (
-            frame.each_piece("lengths[group + lane] - 1"),
+            frame.each_piece(LAST_STEP),
             source.block(f"if group + lane >= {source.integer('unfinished')}"),
         ):
             for step in plan.closing[:-1]:

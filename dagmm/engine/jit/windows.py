@@ -17,12 +17,13 @@ from dagmm.engine.blocks import Block
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.program import Guess, Run, Underflow
-from dagmm.engine.threads import stop_if_abandoned
+from dagmm.threads import stop_if_abandoned
 
 if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner
 
 _AGREEMENT = 1e-11  # between the logs of a message and its guess
+_HOPELESS = 100.0
 _SHORTEST_WARM_UP = 32
 _TRIAL_PIECES = 4
 
@@ -54,12 +55,26 @@ class Windows:
                 ends = trial._forward(Batch(runner, run, whole.part(0, cuts[-1])), cuts, False)[1]
             except Underflow:
                 return None
-            if trial._log_ratio(ends.reached[:, :-1], ends.guessed[:, 1:], True) is not None:
+            error = trial._compare(ends.reached[:, :-1], ends.guessed[:, 1:], True)[0]
+            if error < _AGREEMENT:
                 return cls(runner, run, whole, 2 * warm_up)
+            if not error < _HOPELESS and warm_up > 2 * runner.states:  # every state has had time
+                break
             warm_up *= 2
         return None
 
     def attempt(self, stretch: Block) -> Guess | None:
+        guess, longer = self._attempt(stretch), 4 * self.warm_up
+        if guess or 8 * longer > min(stretch.size, self.runner.most_rows):
+            return guess
+        return Windows(self.runner, self.run, self.whole, longer)._attempt(stretch)
+
+    def log_ratio(self, message: Any, guessed: Any) -> float | None:
+        if isinstance(message, Carried):
+            return self._log_ratio(message.numbers, guessed.numbers, True)
+        return self._log_ratio(message, guessed, False)
+
+    def _attempt(self, stretch: Block) -> Guess | None:
         score, forwards, backwards = 0.0, [], []
         totals: Totals = {}
         for window in stretch.cut(-(-stretch.size // self.window_rows)):
@@ -87,11 +102,6 @@ class Windows:
             return None
         first, last = (Carried(x.copy(), batch.gentle) for x in (entering[:, :1], leaving[:, -1:]))
         return Guess(score + shift, first, last, future, past, totals)
-
-    def log_ratio(self, message: Any, guessed: Any) -> float | None:
-        if isinstance(message, Carried):
-            return self._log_ratio(message.numbers, guessed.numbers, True)
-        return self._log_ratio(message, guessed, False)
 
     def _batch(self, window: Block) -> tuple[Batch, Ints, int]:
         """Return the window with its margins, where it is cut, and how many pieces are its own."""
@@ -123,11 +133,15 @@ class Windows:
         pieces = Pieces.joined_at(cuts, batch.block, True)
         return _Ends(guessed, batch.backward(pieces, guessed, totals))
 
-    @np.errstate(divide="ignore", invalid="ignore")
     def _log_ratio(self, messages: Any, guessed: Any, forward: bool) -> float | None:
-        """Return the log of the product of the ratios, if each pair is in proportion."""
         if messages.dtype.kind == "i":
             return 0.0 if (messages == guessed).all() else None
+        error, log_ratio = self._compare(messages, guessed, forward)
+        return log_ratio if error < _AGREEMENT else None
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _compare(self, messages: Floats, guessed: Floats, forward: bool) -> tuple[float, float]:
+        """Return how far the pairs are from proportional, and the log of their ratios' product."""
         arithmetic, planes = self.runner.arithmetic, np.stack([messages, guessed], 1)
         logs = planes[0] if arithmetic is LOGS else np.log(planes[0])
         if arithmetic is WIDE:
@@ -137,5 +151,6 @@ class Windows:
         if forward and arithmetic is SCALED:
             np.maximum(logs, SCALED.NEGLIGIBLE_LOG, out=logs)
         # Far below the peak, rounding alone exceeds the agreement.
-        close = abs(logs[0] - logs[1]) < _AGREEMENT - 1e-15 * logs[0]
-        return float((peaks[0] - peaks[1]).sum()) if (close | (logs[0] == logs[1])).all() else None
+        errors = abs(logs[0] - logs[1]) + 1e-15 * logs.max(0)
+        error = errors.max(where=logs[0] != logs[1], initial=0)
+        return float(error), float((peaks[0] - peaks[1]).sum())

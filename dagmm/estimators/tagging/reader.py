@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction import DictVectorizer
 
 from dagmm.arrays import Floats, Ints
-from dagmm.data.columns import factorize
+from dagmm.data.coding import factorize
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, code_labels
 from dagmm.estimators.ragged import bounds_of

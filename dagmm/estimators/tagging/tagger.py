@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, clone
 
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Rows
-from dagmm.engine.threads import parallel_map
 from dagmm.errors import DataError, ParameterError
 from dagmm.estimators.checks import check_choice, check_fitted, draw_seed
 from dagmm.estimators.network import SparseNetwork
@@ -28,6 +27,7 @@ from dagmm.estimators.tagging.reader import (
 )
 from dagmm.estimators.tagging.weights import hold_out, learn_weights
 from dagmm.limits import MAX_OFFSET, check_entries
+from dagmm.threads import parallel_map
 from dagmm.wording import show
 
 _BATCH_ENTRIES = 2**21

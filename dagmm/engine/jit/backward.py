@@ -1,4 +1,4 @@
-"""Render the forward and backward passes over a block."""
+"""Render the backward pass over a block, which gives posteriors and expected counts."""
 
 from __future__ import annotations
 
@@ -6,107 +6,11 @@ from functools import partial
 
 from dagmm.compiler import Contraction, Plan, Tensor, adjoint_of, backward_steps, needed_steps
 from dagmm.engine.jit import loops
-from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
-from dagmm.engine.jit.frame import LANE, TILE, Frame, Layout
-from dagmm.engine.jit.source import View, total
+from dagmm.engine.jit.forward import drifted
+from dagmm.engine.jit.frame import LANE, LAST_STEP, TILE, Frame, Layout
+from dagmm.engine.jit.source import View
 
-_LAST_ROW = "lengths[group + lane] - 1"
 _LANE_COUNT_ENTRIES = 64
-
-
-def guarded_step(plan: Plan) -> Contraction:
-    """Return the step after which the transitions have refilled whatever states they can.
-
-    Every path through the row passes through its result. If each entry there is far above the
-    smallest float, or is an exact zero, no earlier underflow can matter.
-    """
-    carried = {plan.incoming}
-    refills = []
-    for step in plan.steps:
-        if carried.intersection(step.operands):
-            carried.add(step.result)
-            refills += [step] if set(step.eliminated) & set(plan.incoming.axes) else []
-    return refills[-1] if refills else plan.steps[-1]
-
-
-def forward(layout: Layout) -> Frame:
-    """Render the kernel that scores each piece. It returns 1 if it might have underflowed."""
-    frame = Frame(layout, on_lattice=False)
-    plan, source = frame.plan, frame.source
-    source.local("scale", f"stack({layout.lanes}, 1)[0]")
-    with frame.groups():
-        with frame.each_piece("0"):
-            frame.copy(frame.view(plan.incoming), frame.message("start", plan.incoming.axes))
-            source.line("scale[lane] = 0.0")
-        with frame.rows(backwards=False):
-            for step in plan.steps:
-                frame.run([step])
-                if layout.arithmetic is SCALED and step == guarded_step(plan):
-                    frame.then(partial(_guard, frame, step.result))
-            frame.then(partial(_finish_row, frame))
-        with frame.each_piece(_LAST_ROW):
-            with source.block(f"if group + lane >= {source.integer('unfinished')}"):
-                for step in plan.closing:
-                    frame.contract(step)
-                score = frame.fold([plan.closing[-1].result], "add", "first(logarithm({}))")
-                source.line(f"scale[lane] += {score}")
-            with source.block("else"):
-                frame.copy(frame.message("message", ()), frame.view(plan.outgoing), _settled(frame))
-            source.line(f"{source.array('scores', 'float64')}[group + lane] = scale[lane]")
-    return frame
-
-
-def _settled(frame: Frame) -> str:
-    return "{}" if frame.layout.arithmetic is SCALED else "settle({})"
-
-
-def _guard(frame: Frame, tensor: Tensor) -> None:
-    source = frame.source
-    with source.block(f"if first({frame.fold([tensor], 'minimum')}) < {SCALED.TRUSTED!r}"):
-        positive = Tensor("possible", tensor.axes)
-        frame.copy(frame.view(positive), frame.view(tensor), "positive({})")
-        faint = f"first({frame.fold([positive], 'minimum')}) < {SCALED.TRUSTED!r}"
-        with source.block(f"if {faint} or since >= {source.integer('exact_zeros')}"):
-            source.line("return 1")
-
-
-def _finish_row(frame: Frame) -> None:
-    """Rescale the outgoing message if it has drifted, write what is wanted, and carry it on."""
-    layout, plan, source = frame.layout, frame.plan, frame.source
-    query, outgoing = layout.query, frame.view(plan.outgoing)
-    combine = "maximum" if query.maximised else "add"
-    shifts = [
-        f"{source.array(f'shifts{slot}', 'float64')}[entry{slot}]"
-        for slot in range(len(plan.slots) if layout.arithmetic is not LOGS else 0)
-    ]
-    source.line(f"growth = {total(*shifts or ['0.0'])}")
-    peak = frame.fold([plan.outgoing], combine if query.kind == "filter" else "maximum")
-    with source.block(f"if {True if query.increments else _drifted(layout.arithmetic, peak)}"):
-        if layout.arithmetic is SCALED:
-            with source.block(f"if not first({peak}) >= {SCALED.LOWEST_PEAK!r}"):
-                source.line("return 1")
-        source.line(f"level = first(logarithm({peak}))", "growth += level")
-        with source.block("if level > -inf"):
-            frame.copy(outgoing, outgoing, f"times({{}}, inverse({peak}))")
-        source.line(f"{peak} = from_log(scaled.zeros(1))")
-    source.line("scale[lane] += growth")
-    if query.kind == "filter":
-        with source.block(f"if {source.integer('writes')}"):
-            if query.increments:
-                source.line(f"{source.array('increments', 'float64')}[row] = growth")
-            for step in layout.marginals:
-                result = frame.whole(source.buffer(step.result.name, 1), "row", step.result.axes)
-                form = f"{'logarithm' if query.logs else 'plain'}(times({{}}, inverse({peak})))"
-                frame.emit(result, [outgoing], combine, frame.mapped(form))
-    frame.copy(frame.view(plan.incoming), outgoing, _settled(frame))
-    if query.two_way:
-        carried = frame.view(plan.incoming)._replace(strides=outgoing.strides)
-        frame.copy(View(source.buffer("lattice"), "after", {}), carried)
-
-
-def _drifted(arithmetic: Arithmetic, number: str) -> str:
-    low, high = arithmetic.STEADY
-    return f"not {low!r} < first(magnitude({number})) < {high!r}"
 
 
 def backward(layout: Layout) -> Frame:
@@ -121,17 +25,17 @@ def backward(layout: Layout) -> Frame:
 
     def begin_row() -> None:
         mass = frame.fold([plan.outgoing, after], "add")
-        with source.block(f"if {_drifted(layout.arithmetic, mass)}"):
-            frame.copy(frame.view(after), frame.view(after), f"times({{}}, inverse({mass}))")
+        with source.block(f"if {drifted(layout.arithmetic, mass)}"):
+            rescaled = f"settle(times({{}}, inverse({mass})))"
+            frame.copy(frame.view(after), frame.view(after), rescaled)
             source.line(f"{mass} = from_log(scaled.zeros(1))")
-        frame.copy(frame.view(after), frame.view(after), "settle({})")
         _write_marginals(frame, [step for step in layout.marginals if step not in late], mass)
 
     def write_late() -> None:
         _write_marginals(frame, late, frame.fold([plan.incoming, before], "add"))
 
     with frame.groups():
-        with frame.each_piece(_LAST_ROW):
+        with frame.each_piece(LAST_STEP):
             frame.copy(frame.view(after), frame.message("start", after.axes))
         with frame.rows(backwards=True):
             frame.then(begin_row)
@@ -141,9 +45,9 @@ def backward(layout: Layout) -> Frame:
             for step in late:
                 if _counts_by_lanes(layout, step):
                     _count_lanes(frame, step)
-            frame.then(lambda: frame.copy(frame.view(after), frame.view(before)))
+            frame.then(lambda: frame.copy(frame.view(after), frame.view(before), "settle({})"))
         with frame.each_piece("0"), source.block("if joined"):
-            frame.copy(frame.message("message", ()), frame.view(before))
+            frame.copy(frame.message("message", ()), frame.view(before), "settle({})")
     return frame
 
 

@@ -1,0 +1,124 @@
+"""Render the forward pass over a block."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from dagmm.compiler import Contraction, Plan, Tensor
+from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
+from dagmm.engine.jit.frame import LAST_STEP, Frame, Layout
+from dagmm.engine.jit.source import View, total
+
+_UNCHECKED_ROWS = 7  # one less than a power of two
+
+
+def guarded_step(plan: Plan) -> Contraction:
+    """Return the step after which the transitions have refilled whatever states they can.
+
+    Every path through the row passes through its result. If each entry there is far above the
+    smallest float, or is an exact zero, no earlier underflow can matter.
+    """
+    carried = {plan.incoming}
+    refills = []
+    for step in plan.steps:
+        if carried.intersection(step.operands):
+            carried.add(step.result)
+            refills += [step] if set(step.eliminated) & set(plan.incoming.axes) else []
+    return refills[-1] if refills else plan.steps[-1]
+
+
+def forward(layout: Layout) -> Frame:
+    """Render the kernel that scores each piece. It returns 1 if it might have underflowed."""
+    frame = Frame(layout, on_lattice=False)
+    plan, source = frame.plan, frame.source
+    source.local("scale", f"stack({layout.lanes}, 1)[0]")
+    with frame.groups():
+        with frame.each_piece("0"):
+            frame.copy(frame.view(plan.incoming), frame.message("start", plan.incoming.axes))
+            source.line("scale[lane] = 0.0")
+        with frame.rows(backwards=False):
+            for step in plan.steps:
+                frame.run([step])
+                if layout.arithmetic is SCALED and step == guarded_step(plan):
+                    frame.then(partial(_guard, frame, step.result))
+            frame.then(partial(_finish_row, frame))
+        with frame.each_piece(LAST_STEP):
+            with source.block(f"if group + lane >= {source.integer('unfinished')}"):
+                for step in plan.closing:
+                    frame.contract(step)
+                score = frame.fold([plan.closing[-1].result], "add", "first(logarithm({}))")
+                source.line(f"scale[lane] += {score}")
+            with source.block("else"):
+                frame.copy(frame.message("message", ()), frame.view(plan.outgoing), _settled(frame))
+            source.line(f"{source.array('scores', 'float64')}[group + lane] = scale[lane]")
+    return frame
+
+
+def _settled(frame: Frame) -> str:
+    return "{}" if frame.layout.arithmetic is SCALED else "settle({})"
+
+
+def _guard(frame: Frame, tensor: Tensor) -> None:
+    source = frame.source
+    with source.block(f"if first({frame.fold([tensor], 'minimum')}) < {SCALED.TRUSTED!r}"):
+        positive = Tensor("possible", tensor.axes)
+        frame.copy(frame.view(positive), frame.view(tensor), "positive({})")
+        faint = f"first({frame.fold([positive], 'minimum')}) < {SCALED.TRUSTED!r}"
+        with source.block(f"if {faint} or since >= {source.integer('exact_zeros')}"):
+            source.line("return 1")
+
+
+def _finish_row(frame: Frame) -> None:
+    """Rescale the outgoing message if it has drifted, write what is wanted, and carry it on."""
+    layout, plan, source = frame.layout, frame.plan, frame.source
+    outgoing = frame.view(plan.outgoing)
+    # Logarithms cannot underflow, and are rescaled only to keep their digits.
+    seldom = layout.arithmetic is LOGS and layout.query.kind != "filter"
+    with source.block(f"if step & {_UNCHECKED_ROWS} == 0" if seldom else "if True"):
+        peak = _rescale(frame)
+        if layout.query.kind == "filter":
+            with source.block(f"if {source.integer('writes')}"):
+                _write_filtered(frame, peak)
+    frame.copy(frame.view(plan.incoming), outgoing, _settled(frame))
+    if layout.query.two_way:
+        carried = frame.view(plan.incoming)._replace(strides=outgoing.strides)
+        frame.copy(View(source.buffer("lattice"), "after", {}), carried)
+
+
+def _rescale(frame: Frame) -> str:
+    """Add the row's growth to its piece's scale, and return the size left in the message."""
+    layout, plan, source = frame.layout, frame.plan, frame.source
+    query, outgoing = layout.query, frame.view(plan.outgoing)
+    shifts = [
+        f"{source.array(f'shifts{slot}', 'float64')}[entry{slot}]"
+        for slot in range(len(plan.slots) if layout.arithmetic is not LOGS else 0)
+    ]
+    source.line(f"growth = {total(*shifts or ['0.0'])}")
+    summed = query.kind == "filter" and not query.maximised
+    peak = frame.fold([plan.outgoing], "add" if summed else "maximum")
+    with source.block(f"if {True if query.increments else drifted(layout.arithmetic, peak)}"):
+        if layout.arithmetic is SCALED:
+            with source.block(f"if not first({peak}) >= {SCALED.LOWEST_PEAK!r}"):
+                source.line("return 1")
+        source.line(f"level = first(logarithm({peak}))", "growth += level")
+        with source.block("if level > -inf"):
+            frame.copy(outgoing, outgoing, f"times({{}}, inverse({peak}))")
+        source.line(f"{peak} = from_log(scaled.zeros(1))")
+    source.line("scale[lane] += growth")
+    return peak
+
+
+def _write_filtered(frame: Frame, mass: str) -> None:
+    source, query = frame.source, frame.layout.query
+    if query.increments:
+        source.line(f"{source.array('increments', 'float64')}[row] = growth")
+    form = frame.mapped(f"{'logarithm' if query.logs else 'plain'}(times({{}}, inverse({mass})))")
+    for step in frame.layout.marginals:
+        result = frame.whole(source.buffer(step.result.name, 1), "row", step.result.axes)
+        combine = "maximum" if query.maximised else "add"
+        frame.emit(result, [frame.view(frame.plan.outgoing)], combine, form)
+
+
+def drifted(arithmetic: Arithmetic, number: str) -> str:
+    low, high = arithmetic.STEADY
+    return f"not {low!r} < first(magnitude({number})) < {high!r}"
