@@ -51,7 +51,7 @@ def _share(
     def both_ways(block: Block) -> Floats:
         if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows):
             return np.array([LongSequence(runner, run, block, threads).score(query, totals)])
-        done = runner.forward(run, block, None)
+        done = runner.forward(run, block, None, runner.weigh(run, block))
         if query.two_way and done.scores.min() > -np.inf:
             runner.backward(run, done, None, totals)
         return done.scores

@@ -7,6 +7,10 @@ The result therefore never rests on forgetting.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
+from operator import call
 from typing import Any, NamedTuple
 
 from dagmm.engine.banks import Totals, add_totals
@@ -68,10 +72,16 @@ class LongSequence:
     def _forward(
         self, rows: Block, message: Any, keep: bool
     ) -> tuple[float, Any, list[Checkpoint]]:
-        score, checkpoints = 0.0, []
-        for block in rows.cut(-(-rows.size // self.runner.block_rows)):
+        runner, run, score, checkpoints = self.runner, self.run, 0.0, []
+        blocks = rows.cut(-(-rows.size // runner.block_rows))
+        weights = runner.weigh(run, blocks[0])
+        for block, later in zip_longest(blocks, blocks[1:]):
             stop_if_abandoned()
-            done = self.runner.forward(self.run, block, message)
+            # Another thread works out the next block's weights meanwhile.
+            jobs: list[Callable[[], Any]] = [partial(runner.forward, run, block, message, weights)]
+            jobs += [partial(runner.weigh, run, later)] if later else []
+            found = parallel_map(call, jobs)
+            done, weights = found[0], found[-1]
             if keep:
                 self.room -= done.nbytes
                 checkpoints.append((block, message, done if self.room > 0 else None))
@@ -79,12 +89,12 @@ class LongSequence:
         return score, message, checkpoints
 
     def _backward(self, stretch: _Stretch, message: Any, totals: Totals) -> Any:
-        rows, entering, guess, checkpoints = stretch
+        runner, run, (rows, entering, guess, checkpoints) = self.runner, self.run, stretch
         if guess and self._shift(message, guess.future) is not None:
             add_totals(totals, guess.totals)
             return guess.past
         for block, start, kept in reversed(checkpoints or self._forward(rows, entering, True)[2]):
             stop_if_abandoned()
-            done = kept or self.runner.forward(self.run, block, start)
-            message = self.runner.backward(self.run, done, message, totals)
+            done = kept or runner.forward(run, block, start, runner.weigh(run, block))
+            message = runner.backward(run, done, message, totals)
         return message

@@ -178,7 +178,10 @@ class Runner(Protocol):
     block_rows: int
     share_rows: int
 
-    def forward(self, run: Run, block: Block, message: Any) -> Pass:
+    def weigh(self, run: Run, block: Block) -> Any:
+        """Return a block's weights, for `forward`."""
+
+    def forward(self, run: Run, block: Block, message: Any, weights: Any, /) -> Pass:
         """Carry a message, or the initial one for None, across a block. May raise `Underflow`."""
 
     def backward(self, run: Run, done: Pass, message: Floats | Ints | None, totals: Totals) -> Any:

@@ -34,12 +34,16 @@ class Table(Family):
 
 def proportions(name: str, old: Floats, counts: Floats, constraints: Constraints) -> Floats:
     """Share the mass that is not frozen by the counts. A row with none keeps its old values."""
-    counts, mass = constraints.pool(name, counts), 1.0
-    if name in constraints.frozen:
-        counts = np.where(constraints.frozen[name], 0, counts)
-        mass = np.maximum(1 - old.sum(-1, keepdims=True, where=constraints.frozen[name]), 0)
+    counts, frozen = constraints.pool(name, counts), constraints.frozen.get(name)
+    if frozen is not None:
+        counts = np.where(frozen, 0, counts)
     total = counts.sum(-1, keepdims=True)
-    return constraints.keep(name, np.where(total > 0, mass * ratio(counts, total), old), old)
+    shares = ratio(counts, total)
+    if frozen is not None:
+        shares *= np.maximum(1 - np.vecdot(old, frozen)[..., None], 0)
+    unused = ~(total[..., 0] > 0)
+    shares[unused] = old[unused]
+    return constraints.keep(name, shares, old)
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

@@ -24,6 +24,8 @@ from dagmm.engine.einsum.contract import Values, evaluate, normalised
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.program import Pass, Program, Run
 
+Weights = Callable[[Rows], Values]
+
 _BLOCK_ENTRIES = 2**20
 _MOST_SCANNED_STATES = 32
 _CALL_SECONDS = 6e-6
@@ -76,10 +78,9 @@ class EinsumRunner:
     def guesser(self, run: Run, whole: Block) -> None:
         return None
 
-    @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
-    def forward(self, run: Run, block: Block, message: Floats | None) -> Pass:
+    @np.errstate(all="ignore")
+    def forward(self, run: Run, block: Block, message: Floats | None, weights: Weights) -> Pass:
         plan, query = self.plan, self.program.query
-        weights = self._weights(run, block)
         first = self.program.initial.ravel() if message is None else message
         values, transfers = weights(slice(None)), None
         scan, stepping = _sweep_seconds(self.program, block.size, int(np.diff(block.bounds).max()))
@@ -105,7 +106,7 @@ class EinsumRunner:
         nbytes = sum(value.nbytes for value in (*values.values(), transfers) if value is not None)
         return Pass(block, scores, outgoing[..., -1].ravel(), saved, nbytes)
 
-    @np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
+    @np.errstate(all="ignore")
     def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
         plan, program, block = self.plan, self.program, done.block
         weights, transfers, values = done.saved
@@ -125,7 +126,8 @@ class EinsumRunner:
                 add_totals(totals, self._counts(run, block, index, np.exp(logs)))
         return normalised(values[before], "max")[0][..., 0].ravel()
 
-    def _weights(self, run: Run, block: Block) -> Callable[[Rows], Values]:
+    @np.errstate(all="ignore")
+    def weigh(self, run: Run, block: Block) -> Weights:
         """Return a function that gives every slot's weights on some rows of the block."""
         sources: list[tuple[Tensor, Floats, Ints | None]] = []
         for bank in self.program.banks:
@@ -152,7 +154,7 @@ class EinsumRunner:
 
     def _sweep(
         self,
-        weights: Callable[[Rows], Values],
+        weights: Weights,
         transfers: Floats | None,
         first: Floats,
         block: Block,

@@ -61,18 +61,14 @@ class Batch:
         gentle: whether the weights span too little for a possible state to round to zero.
     """
 
-    def __init__(self, runner: JitRunner, run: Run, block: Block, exact_zeros: bool = True) -> None:
+    def __init__(self, runner: JitRunner, run: Run, block: Block) -> None:
         self.runner, self.run, self.block = runner, run, block
         self.arguments: dict[str, Any] = {"position": block.position}
         lowest = self._add_weights()
         self.gentle = sum(lowest.values()) > -SCALED.GENTLE_LOG_RANGE
-        if self.gentle and exact_zeros:
-            self.arguments["exact_zeros"] = _ALWAYS
-        else:
-            # On a sequence's first row, only the weights before the guard can have hidden a state.
-            early = sum(lowest.get(slot, 0) for slot in runner.early_slots)
-            at_start = not block.position and early > -SCALED.GENTLE_LOG_RANGE
-            self.arguments["exact_zeros"] = int(at_start)
+        # On a sequence's first row, only the weights before the guard can have hidden a state.
+        early = sum(lowest.get(slot, 0) for slot in runner.early_slots)
+        self._safe_rows = int(not block.position and early > -SCALED.GENTLE_LOG_RANGE)
         for i, output in enumerate(run.outputs):
             self.arguments[f"out{i}"] = output[block.rows].reshape(-1)
         if run.increments is not None:
@@ -86,13 +82,16 @@ class Batch:
     def nbytes(self) -> int:
         return sum(getattr(value, "nbytes", 0) for value in self.arguments.values())
 
-    def forward(self, pieces: Pieces, start: Floats) -> tuple[Floats, Floats]:
+    def forward(
+        self, pieces: Pieces, start: Floats, exact_zeros: bool = True
+    ) -> tuple[Floats, Floats]:
         """Return each piece's score, and the last messages of joined ones."""
         runner, scores = self.runner, np.empty(pieces.count)
         message = runner.zeros.repeat(start.shape[1], 1)
         if runner.program.query.two_way and pieces.count:
             self._first_message[...] = start[:, 0]
-        own = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
+        own: dict[str, Any] = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
+        own["exact_zeros"] = _ALWAYS if self.gentle and exact_zeros else self._safe_rows
         if runner.forward_kernel(self.arguments | pieces._asdict() | own):
             raise Underflow
         return scores, message

@@ -104,8 +104,10 @@ class JitRunner:
             return None
         return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), run, whole)
 
-    def forward(self, run: Run, block: Block, message: Carried | None) -> Pass:
-        batch = Batch(self, run, block, message is None or message.exact_zeros)
+    def weigh(self, run: Run, block: Block) -> Batch:
+        return Batch(self, run, block)
+
+    def forward(self, run: Run, block: Block, message: Carried | None, batch: Batch) -> Pass:
         firsts, count, order = block.bounds[:-1], block.pieces, None
         lengths = block.bounds[1:] - firsts
         if self.layout.lanes > 1 and count > 1:
@@ -113,7 +115,7 @@ class JitRunner:
             order = (longest - lengths).astype(np.min_scalar_type(longest)).argsort(kind="stable")
             firsts, lengths = firsts[order], lengths[order]
         pieces = Pieces(firsts, lengths, count, int(not block.ends), count == 1, True)
-        scores, outgoing = batch.forward(pieces, message.numbers if message else self.initial)
+        scores, outgoing = batch.forward(pieces, *message or [self.initial])
         if order is not None:
             scores[order] = scores.copy()
         nbytes = 0 if block.ends else batch.nbytes

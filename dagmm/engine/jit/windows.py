@@ -46,13 +46,17 @@ class Windows:
 
     @classmethod
     def if_forgetful(cls, runner: JitRunner, run: Run, whole: Block) -> Windows | None:
-        """Find on the first rows how soon the chain forgets, and allow twice as long."""
+        """Find how soon the chain forgets, and allow twice as long.
+
+        The trial is on the last rows, where a chain has left behind any states that it can.
+        """
         warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
         while 64 * warm_up <= min(whole.size, 4 * runner.most_rows):
             trial = cls(runner, run, whole, warm_up)
-            cuts = np.arange(_TRIAL_PIECES + 1) * (warm_up + 1)
+            cuts = np.arange(1, _TRIAL_PIECES + 2) * warm_up
+            rows = whole.part(whole.size - int(cuts[-1]) - 1, whole.size - 1)
             try:
-                ends = trial._forward(Batch(runner, run, whole.part(0, cuts[-1])), cuts, False)[1]
+                ends = trial._forward(Batch(runner, run, rows), cuts, False)[1]
             except Underflow:
                 return None
             error = trial._compare(ends.reached[:, :-1], ends.guessed[:, 1:], True)[0]
@@ -64,10 +68,12 @@ class Windows:
         return None
 
     def attempt(self, stretch: Block) -> Guess | None:
-        guess, longer = self._attempt(stretch), 4 * self.warm_up
-        if guess or 8 * longer > min(stretch.size, self.runner.most_rows):
-            return guess
-        return Windows(self.runner, self.run, self.whole, longer)._attempt(stretch)
+        longer = Windows(self.runner, self.run, self.whole, 4 * self.warm_up)
+        fits = 8 * longer.warm_up <= min(stretch.size, longer.window_rows)
+        try:
+            return self._attempt(stretch) or (longer._attempt(stretch) if fits else None)
+        except Underflow:
+            return None
 
     def log_ratio(self, message: Any, guessed: Any) -> float | None:
         if isinstance(message, Carried):
@@ -80,10 +86,7 @@ class Windows:
         for window in stretch.cut(-(-stretch.size // self.window_rows)):
             stop_if_abandoned()
             batch, cuts, count = self._batch(window)
-            try:
-                scores, ends = self._forward(batch, cuts, True)
-            except Underflow:
-                return None
+            scores, ends = self._forward(batch, cuts, True)
             score += float(scores[:count].sum())
             forwards.append(_Ends(*(messages[:, :count] for messages in ends)))
             if self.runner.program.query.two_way:
