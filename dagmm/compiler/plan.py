@@ -90,10 +90,10 @@ class Plan:
         return in_layout_order(axes, self.sizes, self.known)
 
     def shape(self, axes: Iterable[Axis]) -> tuple[int, ...]:
-        return tuple(self.sizes[axis.name] for axis in axes)
+        return tuple([self.sizes[axis.name] for axis in axes])
 
     def size(self, axes: Iterable[Axis]) -> int:
-        return prod(self.shape(axes))
+        return prod([self.sizes[axis.name] for axis in axes])
 
     def usual_size(self, axes: Iterable[Axis]) -> int:
         """Return the size on a row where the data fixes every `known` variable."""

@@ -77,6 +77,12 @@ class Bank:
         """Whether nearly every row takes the same entry."""
         return self.table is not None and self._lookups[0].entry is None
 
+    @property
+    def usual(self) -> Floats:
+        """The entries of `table` that most rows take."""
+        assert self.table is not None
+        return self.table[: self._firsts[1]]
+
     @cached_property
     def state_order(self) -> Ints:
         """For each of the slot's joint states, its number in the first term's scope."""

@@ -8,6 +8,9 @@ import numpy as np
 
 from dagmm.arrays import Ints
 
+LANES = 8
+"""How many pieces an engine may advance together."""
+
 # glibc maps fresh pages for every block's arrays until it has once freed something larger.
 np.empty(2**21)
 
@@ -52,15 +55,16 @@ class Block(NamedTuple):
 
 
 def partition(bounds: Ints, usual: int, most: int) -> list[Block]:
-    """Group the sequences into blocks of about `usual` rows. One past `most` stands alone."""
-    blocks, first, count = [], 0, len(bounds) - 1
-    while first < count:
+    """Group the sequences into blocks of about `usual` rows, or more if that fills the lanes.
+
+    A block passes `most` rows only if it is one sequence.
+    """
+    blocks, first = [], 0
+    while first < len(bounds) - 1:
         start = int(bounds[first])
-        stop = min(int(bounds.searchsorted(start + usual)), count)
-        if stop > first + 1 and bounds[stop] - start > min(most, usual * 1.125):
-            stop -= 1
-        blocks.append(
-            Block(slice(start, int(bounds[stop])), bounds[first : stop + 1] - start, first)
-        )
+        enough, too_many = bounds.searchsorted([start + usual, start + most + 1]).tolist()
+        stop = max(first + 1, min(max(enough, first + LANES), too_many - 1))
+        rows = slice(start, int(bounds[stop]))
+        blocks.append(Block(rows, bounds[first : stop + 1] - start, first))
         first = stop
     return blocks

@@ -87,14 +87,12 @@ class Chain:
         sizes: each variable's number of states.
         known: for a variable that the data mostly fixes, the state on some rows, or -1.
             It lets an engine skip the other states, to which a slot must give weight 0.
-        initial: log weights on the plan's interface to start each sequence from, if not the usual.
         memo: what the engines have derived from this value.
     """
 
     sizes: Mapping[str, int]
     slots: tuple[Slot, ...]
     known: Mapping[str, Callable[[Any, Rows], Ints]] = field(default_factory=dict)
-    initial: Floats | None = None
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -24,7 +24,8 @@ def drive(runner: Runner, query: Query, run: Run) -> tuple[Floats, Totals]:
     if rows <= runner.block_rows and threads == 1:
         return _share(runner, query, run, [Block(slice(0, rows), bounds, 0)], 1)
     rounds = -(-rows // (runner.block_rows * threads))
-    blocks = partition(bounds, -(-rows // (rounds * threads)), runner.block_rows)
+    most = min(runner.most_rows, rows * 9 // (8 * threads))
+    blocks = partition(bounds, -(-rows // (rounds * threads)), most)
     # A sequence that outweighs a thread's share is itself cut up among the threads.
     alone = [block for block in blocks if block.pieces == 1 and block.size * threads > 1.25 * rows]
     results = [([b], _share(runner, query, run, [b], threads)) for b in alone]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,7 +48,7 @@ def plan_of(chain: Chain, query: Query) -> Plan:
         scopes += tuple(q for q in query.scopes if not any(set(q) <= set(s) for s in scopes))
     # Only a value that has already been read can narrow its axis.
     ahead = {a.name for scope in scopes for a in scope if a.offset is None or a.offset > 0}
-    known = frozenset(chain.known) - ahead if chain.initial is None else frozenset()
+    known = frozenset(chain.known) - ahead
     sizes = tuple(chain.sizes.items())
     return plan_step(sizes, scopes, known=known, maximised=query.maximised, kept=kept)
 
@@ -59,8 +60,7 @@ class Program:
         self.known = chain.known
         self.query = query
         self.plan = plan = plan_of(chain, query)
-        self.resumes = chain.initial is not None
-        self.initial = _start(plan) if chain.initial is None else chain.initial
+        self.initial = _start(plan)
         slots = [*chain.slots, *[()] * (len(plan.slots) - len(chain.slots))]
         self.banks = [Bank(s, tensor, plan) for s, tensor in zip(slots, plan.slots, strict=True)]
         self.runs = 0
@@ -71,6 +71,10 @@ class Program:
         if query not in chain.memo:
             chain.memo[query] = cls(chain, query)
         return chain.memo[query]
+
+    def borrowed(self) -> Program:
+        """Return a reference for what `memo` holds. A cycle would keep old tables in memory."""
+        return weakref.proxy(self)
 
     @cached_property
     def marginals(self) -> tuple[Contraction, ...]:
@@ -171,11 +175,13 @@ class Runner(Protocol):
     """An engine, ready to run one program a block at a time.
 
     Attributes:
-        block_rows: the most rows that a block should have.
+        block_rows: the rows of a block that stays in cache.
+        most_rows: the most rows that a block may have.
         share_rows: the fewest rows that are worth a thread.
     """
 
     block_rows: int
+    most_rows: int
     share_rows: int
 
     def weigh(self, run: Run, block: Block) -> Any:

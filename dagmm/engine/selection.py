@@ -32,7 +32,7 @@ def choose(program: Program, engine: str, data: Sequences) -> Runner:
     sequences, rows = len(data.bounds) - 1, int(data.bounds[-1])
     many = sequences > 2
     if engine in ("auto", "jit") and many in program.memo:
-        return program.memo[many]
+        return program.memo[many].for_rows(rows)
     kernels = (program.plan, program.query, many, *(bank.table is None for bank in program.banks))
     if engine == "einsum" or (
         engine != "jit" and not _worth_compiling(program, kernels, data, rows, engine == "auto")
@@ -43,7 +43,7 @@ def choose(program: Program, engine: str, data: Sequences) -> Runner:
     from dagmm.engine.jit import JitRunner
 
     _spent[kernels] = float("inf")
-    return program.memo.setdefault(many, JitRunner.of(program, many))
+    return program.memo.setdefault(many, JitRunner.of(program, many)).for_rows(rows)
 
 
 def _worth_compiling(

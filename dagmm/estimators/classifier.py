@@ -18,7 +18,7 @@ from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
 from dagmm.estimators.checks import as_items, check_choice, check_fitted, code_labels, draw_seed
-from dagmm.estimators.ragged import take_dataset
+from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
 from dagmm.model import Model
 from dagmm.threads import parallel_map
@@ -27,7 +27,7 @@ from dagmm.wording import listing, show
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
 _GAIN_PER_ROW, _GAIN_PER_NUMBER = 1e-4, 2e-3
-_COMPILED_ROWS = 20_000
+_COMPILED_ROWS = 2_000
 _TRIAL_ITERATIONS = 2
 
 
@@ -92,7 +92,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                     definition, dataset, members, pooled, trial, self._scores, seed
                 )
             definition = with_floors(definition, pooled, share)
-        models = parallel_map(partial(_fitted, definition, **options), parts)
+        models = map_datasets(partial(_fitted, definition, **options), parts)
         self.models_ = dict(zip(classes.tolist(), models, strict=True))
         self.classes_, self.class_prior_, self.shrinkage_ = classes, prior, share
         return self

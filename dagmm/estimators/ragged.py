@@ -1,10 +1,16 @@
 """Sequences of unequal lengths, stored end to end."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from dagmm.arrays import Ints
 from dagmm.data import Dataset
 from dagmm.data.variables import gaps
+from dagmm.threads import parallel_map
+
+_THREADED_ROWS = 3000  # below this a fit is mostly Python, and threads only wait for each other
 
 
 def bounds_of(lengths: Ints) -> Ints:
@@ -30,3 +36,9 @@ def take_dataset(dataset: Dataset, chosen: Ints) -> Dataset:
     gappy = frozenset(name for name in missing if name in columns and missing[name].any())
     ids = [number if dataset.ids is None else dataset.ids[number] for number in chosen.tolist()]
     return Dataset(bounds, columns, gappy, ids=ids)
+
+
+def map_datasets(function: Callable[[Dataset], Any], parts: list[Dataset]) -> list[Any]:
+    """Return `function` of each part, on all the cores if the parts are large enough."""
+    large = sum(part.rows for part in parts) >= _THREADED_ROWS * len(parts)
+    return parallel_map(function, parts) if large else list(map(function, parts))

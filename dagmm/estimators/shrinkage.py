@@ -17,11 +17,10 @@ from scipy.special import log_softmax
 from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
-from dagmm.estimators.ragged import take_dataset
+from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
 from dagmm.model import Model
-from dagmm.threads import parallel_map
 
 SHARES = (1e-6, 0.02, 0.2, 0.8)
 _USUAL = 0.2
@@ -98,11 +97,12 @@ def choose_share(
     test = take_dataset(dataset, np.concatenate(held))
     loose = with_floors(definition, pooled, SHARES[0])
 
-    def trial(chosen: Ints) -> list[Floats]:
-        fitted = fit(loose, take_dataset(dataset, chosen)).definition
+    def trial(part: Dataset) -> list[Floats]:
+        fitted = fit(loose, part).definition
         return [score(with_floors(fitted, pooled, share), test) for share in SHARES]
 
-    scores = np.transpose(parallel_map(trial, kept), (1, 2, 0))
+    parts = [take_dataset(dataset, chosen) for chosen in kept]
+    scores = np.transpose(map_datasets(trial, parts), (1, 2, 0))
     truth = np.repeat(np.arange(len(held)), list(map(len, held)))
     losses = np.array([_loss(own, truth) for own in scores]) - _TIE * np.equal(SHARES, _USUAL)
     return SHARES[losses.argmin()]

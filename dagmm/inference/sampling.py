@@ -18,7 +18,7 @@ from dagmm.errors import DataError, ImpossibleEvidence, Unsupported
 from dagmm.inference.binding import require_parameters
 from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.posteriors import by_variable, sample_hidden
-from dagmm.inference.simulation import Simulation, ancestors
+from dagmm.inference.simulation import Simulation
 from dagmm.inference.window import blank
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
 
@@ -63,7 +63,7 @@ def sample(
     given = read_inputs(definition, needed, inputs, length, sequences)
     rng = generator(seed)
 
-    ending = ancestors(template, end_weights(definition))
+    ending = template.ancestors(end_weights(definition)) - template.inputs
     if not all(families[name].discrete for name in ending):
         return _frame(definition, _by_rejection(definition, given, length, sequences, rng, engine))
     data = _unfilled(definition, given, length, sequences)

@@ -7,7 +7,7 @@ Only other kinds of feedback through a real variable are drawn a position at a t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache, partial
 from graphlib import TopologicalSorter
 from math import prod
@@ -24,16 +24,6 @@ from dagmm.graph import Node, Template
 from dagmm.inference.conditionals import Conditional, rows_by_factor
 from dagmm.inference.lookahead import is_later
 from dagmm.inference.posteriors import sample_hidden
-
-
-def ancestors(template: Template, names: Iterable[str]) -> frozenset[str]:
-    """Return `names` and the modelled variables that they depend on, at any time."""
-    found = set(names)
-    while more := {
-        parent.name for f in template.written if f.name in found for parent in f.parents
-    }.difference(found, template.inputs):
-        found |= more
-    return frozenset(found)
 
 
 class Simulation:
@@ -54,7 +44,7 @@ class Simulation:
 
     def draw(self, names: Collection[str]) -> None:
         """Draw these variables. The data must hold any other that they depend on."""
-        above = {name: ancestors(self.template, [name]) for name in names}
+        above = {name: frozenset(self.template.ancestors([name])) for name in names}
         groups = {line: [name for name in names if above[name] == line] for line in above.values()}
         for line in sorted(groups, key=len):
             name, *others = group = groups[line]

@@ -32,8 +32,11 @@ class Loop:
             label: self.one([s for s, own in zip(sequences, labels, strict=True) if own == label])
             for label in sorted(set(labels))
         }
+        # hmmlearn divides by zero when a state has no rows, and such a class cannot be scored.
+        self.models = {k: m for k, m in self.models.items() if np.isfinite(m.means_).all()}
         return self
 
+    @np.errstate(invalid="ignore")
     def one(self, sequences):
         frames, lengths = np.concatenate(sequences), list(map(len, sequences))
         segments = np.concatenate([np.arange(n) * STATES // n for n in lengths])

@@ -21,6 +21,7 @@ TRANSITION = "P(s[t] | s[t-1])"
 @pytest.fixture(autouse=True)
 def attempts(monkeypatch):
     """Make a few thousand rows count as long, and record whether each guessed stretch stood."""
+    monkeypatch.setattr(runner, "_block_sizes", runner._block_sizes.__wrapped__)
     monkeypatch.setattr(runner, "_CACHED_ENTRIES", 1)
     monkeypatch.setattr(runner, "_SHARE_WORK", 2**15)
     monkeypatch.setattr(long_sequence, "KEPT_BYTES", 2**17)

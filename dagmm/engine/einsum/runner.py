@@ -59,13 +59,13 @@ class EinsumRunner:
     """See `Runner`. Logarithms cannot underflow, so this is its own exact form."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program = program.borrowed()
         self.plan = plan = program.plan
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator: Operator = "max" if program.query.maximised else "sum"
         entries = max(plan.largest_clique, min(self.states, _MOST_SCANNED_STATES) ** 2)
-        self.block_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
+        self.block_rows = self.most_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
         self.share_rows = 2**16
         self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}
 

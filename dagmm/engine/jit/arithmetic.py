@@ -47,6 +47,7 @@ class Arithmetic:
     """What a kernel may do with numbers. `magnitude` grows with the number; see `STEADY`."""
 
     zero: tuple[float, ...]
+    one: tuple[float, ...]
     STEADY: tuple[float, float]
     """A message is rescaled when its largest entry's magnitude leaves this range."""
 
@@ -64,7 +65,7 @@ class Arithmetic:
 class Scaled(Arithmetic):
     """Plain probabilities, with a scale kept on the side. The fastest, but it can underflow."""
 
-    zero = (0.0,)
+    zero, one = (0.0,), (1.0,)
     STEADY = (2.0**-64, 2.0**64)
     # Underflow in one step, magnified by the largest rescaling, is far below `TRUSTED`.
     LOWEST_PEAK = 2.0**-200
@@ -107,7 +108,7 @@ class Scaled(Arithmetic):
 class Wide(Arithmetic):
     """A mantissa and an exponent of its own. As safe as logarithms, with no exp in a sum."""
 
-    zero = (0.0, -inf)
+    zero, one = (0.0, -inf), (1.0, 0.0)
     STEADY = (-(2.0**20), 2.0**20)
 
     def times(self, a: Number, b: Number) -> Number:
@@ -141,7 +142,7 @@ class Wide(Arithmetic):
 class Logs(Arithmetic):
     """Logarithms, for maxima."""
 
-    zero = (-inf,)
+    zero, one = (-inf,), (0.0,)
     STEADY = (-(2.0**12), 2.0**12)
 
     def times(self, a: Number, b: Number) -> Number:

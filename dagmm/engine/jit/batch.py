@@ -11,6 +11,7 @@ from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
 from dagmm.engine.jit.arithmetic import LOGS, SCALED
+from dagmm.engine.jit.forward import early_slots
 from dagmm.engine.jit.frame import TILE
 from dagmm.engine.jit.tables import aligned
 from dagmm.engine.program import Run, Underflow
@@ -67,7 +68,7 @@ class Batch:
         lowest = self._add_weights()
         self.gentle = sum(lowest.values()) > -SCALED.GENTLE_LOG_RANGE
         # On a sequence's first row, only the weights before the guard can have hidden a state.
-        early = sum(lowest.get(slot, 0) for slot in runner.early_slots)
+        early = sum(lowest.get(slot, 0) for slot in early_slots(runner.plan))
         self._safe_rows = int(not block.position and early > -SCALED.GENTLE_LOG_RANGE)
         for i, output in enumerate(run.outputs):
             self.arguments[f"out{i}"] = output[block.rows].reshape(-1)

@@ -38,19 +38,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DAGMM_CACHE") or platformdirs.user_cache_dir("dagmm"))
 
 
-def is_loaded(rendered: Rendered) -> bool:
-    return rendered.text in _kernels
-
-
-def is_stored(rendered: Rendered) -> bool:
-    return os.path.exists(_folder(rendered) / _SEAL)
-
-
 def compiled(rendered: Rendered) -> Callable[..., int]:
     """Return the kernel: from memory, from disk, or newly compiled."""
-    if not is_loaded(rendered):
+    if rendered.text not in _kernels:
         with _lock:
-            if not is_loaded(rendered):
+            if rendered.text not in _kernels:
                 _kernels[rendered.text] = _load(rendered)
     return _kernels[rendered.text]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 
-from dagmm.compiler import Contraction, Plan, Tensor
+from dagmm.compiler import Contraction, Plan, Tensor, needed_steps
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
 from dagmm.engine.jit.frame import LAST_STEP, Frame, Layout
 from dagmm.engine.jit.source import View, total
@@ -25,6 +25,13 @@ def guarded_step(plan: Plan) -> Contraction:
             carried.add(step.result)
             refills += [step] if set(step.eliminated) & set(plan.incoming.axes) else []
     return refills[-1] if refills else plan.steps[-1]
+
+
+@lru_cache(maxsize=256)
+def early_slots(plan: Plan) -> list[int]:
+    """Return the slots that are multiplied in before the guard."""
+    steps = needed_steps(plan.steps, [guarded_step(plan).result])
+    return [i for i, slot in enumerate(plan.slots) if any(slot in s.operands for s in steps)]
 
 
 def forward(layout: Layout) -> Frame:

@@ -25,7 +25,6 @@ TILE = 8
 """Sparse tables work on this many states at once, and every buffer has this much margin."""
 
 LAST_STEP = "lengths[group + lane] - 1"
-LANES = 8
 LANE = Axis("", None)
 
 Storage = Literal["steady", "table", "rows"]

@@ -128,6 +128,24 @@ def find(typing: Any, pack: Any, wanted: Any) -> Any:
     return types.int64(pack, wanted), build
 
 
+@intrinsic
+def probably(typing: Any, value: Any, guess: Any) -> Any:
+    """Return `value`, by a branch that lets the processor run on with `guess` meanwhile."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def hidden(number: Any) -> Any:  # or the optimiser would remove the branch
+            return builder.asm(
+                ir.FunctionType(number.type, [number.type]), "", "=r,0", [number], True
+            )
+
+        result = cgutils.alloca_once_value(builder, values[1])
+        with builder.if_then(builder.icmp_signed("!=", hidden(values[0]), values[1]), likely=False):
+            builder.store(hidden(values[0]), result)
+        return builder.load(result)
+
+    return types.int64(types.int64, types.int64), build
+
+
 def _elementwise(formula: Callable[..., Any], result_planes: int, operands: int) -> Any:
     """Return an intrinsic that applies `formula` lane by lane. A pack of width 1 is repeated."""
 

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
-from dagmm.compiler import needed_steps
 from dagmm.engine.banks import Bank, Totals
-from dagmm.engine.blocks import Block
+from dagmm.engine.blocks import LANES, Block
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic
 from dagmm.engine.jit.backward import backward, sparse_counts
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.cache import compiled
-from dagmm.engine.jit.forward import forward, guarded_step
-from dagmm.engine.jit.frame import LANES, Frame, Layout, Storage, narrowed_axes
+from dagmm.engine.jit.forward import forward
+from dagmm.engine.jit.frame import Frame, Layout, Storage, narrowed_axes
 from dagmm.engine.jit.source import Rendered
-from dagmm.engine.jit.tables import Tables, aligned, numbers
+from dagmm.engine.jit.tables import Tables, aligned
 from dagmm.engine.jit.trace import trace
 from dagmm.engine.jit.windows import Windows
 from dagmm.engine.program import Pass, Program, Run
@@ -54,14 +53,10 @@ class Kernel:
 
 
 class JitRunner:
-    """See `Runner`.
-
-    Attributes:
-        most_rows: the most rows that a block may have where it cannot stay in cache.
-    """
+    """See `Runner`."""
 
     def __init__(self, program: Program, lanes: int, arithmetic: Arithmetic) -> None:
-        self.program = program
+        self.program = program.borrowed()
         self.plan = plan = program.plan
         query = program.query
         self.arithmetic = arithmetic
@@ -80,17 +75,22 @@ class JitRunner:
             arithmetic,
             lanes,
         )
-        self._size_blocks()
+        work = sum(terms.cells.size for s, terms in self.tables.sparse.items() if s in plan.steps)
+        self.most_rows, self.block_rows, self.share_rows = _block_sizes(self.layout, work)
 
     @classmethod
     def of(cls, program: Program, many: bool, arithmetic: Arithmetic | None = None) -> JitRunner:
         """Return the runner for `many` pieces at a time, or for one."""
         if arithmetic is None:
-            wide = program.query.logs or program.resumes
-            arithmetic = LOGS if program.query.maximised else WIDE if wide else SCALED
+            arithmetic = LOGS if program.query.maximised else WIDE if program.query.logs else SCALED
         if (many, arithmetic) not in program.memo:
             program.memo[many, arithmetic] = cls(program, LANES if many else 1, arithmetic)
         return program.memo[many, arithmetic]
+
+    def for_rows(self, rows: int) -> JitRunner:
+        """Return the runner to start with. Zeros among densities usually defeat scaling."""
+        risky = "rows" in self.layout.slots and self.tables.with_zeros
+        return self.exact() if risky and rows < self.share_rows // 8 else self
 
     def exact(self) -> JitRunner:
         wide = self.arithmetic is SCALED
@@ -137,15 +137,15 @@ class JitRunner:
     @cached_property
     def initial(self) -> Floats:
         # Narrowed axes come first and start at state 0, so the message is already compact.
-        return self._message(self.program.initial.ravel())
+        return np.where(self.program.initial.ravel() == 0, self.ones, self.zeros)
 
     @cached_property
     def ones(self) -> Floats:
-        return self._message(np.zeros(self.states))
+        return self._filled(self.arithmetic.one)
 
     @cached_property
     def zeros(self) -> Floats:
-        return np.repeat(self.arithmetic.zero, self.states).reshape(self.planes, 1, -1)
+        return self._filled(self.arithmetic.zero)
 
     @cached_property
     def blank(self) -> Floats | Ints:
@@ -153,30 +153,28 @@ class JitRunner:
         return np.zeros((1, 1, len(self.plan.interface)), np.int64) if self.traces else self.ones
 
     @cached_property
-    def early_slots(self) -> list[int]:
-        steps = needed_steps(self.plan.steps, [guarded_step(self.plan).result])
-        return [i for i, t in enumerate(self.plan.slots) if any(t in s.operands for s in steps)]
-
-    @cached_property
     def sparse_counts(self) -> list[Ints | None]:
         """For each slot whose counts the kernel packs, their places in its table."""
         steps = (sparse_counts(self.layout, step) for step in self.layout.marginals)
         return [step and self.tables.sparse[step].cells.ravel() for step in steps]
 
-    def _message(self, logs: Floats) -> Floats:
-        return numbers(logs, self.arithmetic).reshape(self.planes, 1, -1)
+    def _filled(self, number: tuple[float, ...]) -> Floats:
+        return np.array(number).repeat(self.states).reshape(self.planes, 1, -1)
 
-    def _size_blocks(self) -> None:
-        plan, query, sparse = self.plan, self.program.query, self.tables.sparse
-        held = sum(plan.size(bank.tensor.axes) for bank in self.program.banks if bank.table is None)
-        entries = 1 + held + query.two_way * plan.usual_size(plan.interface)
-        work = sum(
-            min(plan.usual_size(s.clique), sparse[s].cells.size if s in sparse else _MOST_WORK)
-            for s in plan.steps
-        )
-        self.most_rows = max(1, min(_MOST_ENTRIES // entries, _MOST_WORK // work))
-        self.block_rows = min(max(_CACHED_ENTRIES // entries, 2048), self.most_rows)
-        self.share_rows = _SHARE_WORK // ((work + 32 * held + 128) * (1 + query.two_way)) + 1
+
+@lru_cache(maxsize=512)
+def _block_sizes(layout: Layout, sparse_work: int) -> tuple[int, int, int]:
+    """Return `most_rows`, `block_rows` and `share_rows`."""
+    plan, two_way = layout.plan, layout.query.two_way
+    slots = zip(plan.slots, layout.slots, strict=True)
+    held = sum(plan.size(slot.axes) for slot, storage in slots if storage == "rows")
+    entries = 1 + held + two_way * plan.usual_size(plan.interface)
+    work = sparse_work + sum(
+        plan.usual_size(s.clique) for s in plan.steps if s not in layout.sparse
+    )
+    most = max(1, min(_MOST_ENTRIES // entries, _MOST_WORK // work))
+    share = _SHARE_WORK // ((work + 32 * held + 128) * (1 + two_way)) + 1
+    return most, min(max(_CACHED_ENTRIES // entries, 2048), most), share
 
 
 def _storage(bank: Bank) -> Storage:

@@ -15,7 +15,9 @@ Size = int | str
 
 _HEADER = """\
 from math import inf
-from dagmm.engine.jit.intrinsics import find, first, load, operations, planes, pointer, stack, store
+from dagmm.engine.jit.intrinsics import (
+    find, first, load, operations, planes, pointer, probably, stack, store
+)
 
 globals().update(vars(operations({arithmetic!r})) | {{"__name__": __name__}})
 scaled, wide, logs = operations("SCALED"), operations("WIDE"), operations("LOGS")

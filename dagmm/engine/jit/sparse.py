@@ -7,14 +7,19 @@ each weight.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats, Ints, ravel, unravel
-from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor
+from dagmm.arrays import Ints, ravel, unravel
+from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor, backward_steps
+from dagmm.engine.banks import Bank
 from dagmm.engine.jit.frame import TILE
+
+_TERM_COST = 2.5  # in dense vector multiplications
+_MOST_PRODUCTS = 2**24
 
 
 class Diagonals(NamedTuple):
@@ -31,10 +36,40 @@ class Diagonals(NamedTuple):
     cells: Ints
 
 
-def diagonals(plan: Plan, step: Contraction, slot: Tensor, table: Floats) -> Diagonals:
-    """Return the terms of `step`, whose operand `slot` has this (entries, ...) table of logs."""
+def sparse_steps(plan: Plan, bank: Bank, both_ways: bool) -> dict[Contraction, Diagonals]:
+    """Return the terms of each contraction that is cheaper without this table's zeros."""
+    assert bank.table is not None
+    pattern = np.packbits(bank.table > -np.inf).tobytes()
+    return _sparse_steps(plan, bank.tensor, both_ways, pattern, len(bank.table), len(bank.usual))
+
+
+@lru_cache(maxsize=8)  # a fit meets the same zeros on every iteration
+def _sparse_steps(
+    plan: Plan, slot: Tensor, both_ways: bool, pattern: bytes, entries: int, usual: int
+) -> dict[Contraction, Diagonals]:
+    size, found = plan.size(slot.axes), {}
+    possible = np.unpackbits(np.frombuffer(pattern, np.uint8), count=entries * size)
+    if np.count_nonzero(possible[: usual * size]) > usual * size / 2:
+        return {}
+    cells = np.flatnonzero(possible)
+    for step in (*plan.steps, *(backward_steps(plan) if both_ways else ())):
+        dense_terms = plan.size(step.clique) / TILE
+        tables = [tensor for tensor in step.operands if tensor in plan.slots]
+        if tables != [slot] or len(step.operands) != 2 or dense_terms < 3:
+            continue
+        if any(a.name in plan.known for a in step.clique) or step.result.name.startswith("d_w"):
+            continue
+        if 0 < len(cells) * plan.size(step.clique) // size <= _MOST_PRODUCTS:
+            terms = _diagonals(plan, step, slot, cells[:, None], entries)
+            count = terms.starts[(len(terms.starts) - 1) // entries * usual] / usual
+            if count * _TERM_COST < max(dense_terms, plan.size(step.eliminated) + 1):
+                found[step] = terms
+    return found
+
+
+def _diagonals(plan: Plan, step: Contraction, slot: Tensor, cells: Ints, count: int) -> Diagonals:
+    """Return the terms of `step`, whose `slot` has `count` entries, non-zero at `cells`."""
     other = next(tensor for tensor in step.operands if tensor != slot)
-    cells = np.flatnonzero(table > -np.inf)[:, None]
     entries, within = np.divmod(cells, plan.size(slot.axes))
     free = tuple(axis for axis in step.clique if axis not in slot.axes)
     states = _states(plan, slot.axes, within) | _states(plan, free, np.arange(plan.size(free)))
@@ -52,7 +87,7 @@ def diagonals(plan: Plan, step: Contraction, slot: Tensor, table: Floats) -> Dia
     packed = np.full((len(distinct), TILE), -1)
     packed[terms, lane.ravel()] = np.broadcast_to(cells, shape).ravel()
     owners, at = np.divmod(distinct // plan.size(own), span)
-    starts = owners.searchsorted(np.arange(len(table) * tiles + 1))
+    starts = owners.searchsorted(np.arange(count * tiles + 1))
     return Diagonals(starts.astype(np.int32), (at - TILE).astype(np.int32), packed)
 
 

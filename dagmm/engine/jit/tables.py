@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from functools import cached_property
+from math import log
 from typing import Any
 
 import numpy as np
 
 from dagmm.arrays import Floats
-from dagmm.compiler import Contraction, backward_steps
+from dagmm.compiler import Contraction
+from dagmm.engine.banks import Bank
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
-from dagmm.engine.jit.frame import TILE, Frame
-from dagmm.engine.jit.sparse import Diagonals, diagonals
+from dagmm.engine.jit.frame import Frame
+from dagmm.engine.jit.sparse import Diagonals, sparse_steps
 from dagmm.engine.program import Program
 
 _ALIGNED_ENTRIES = 64
-_SPARSE_TERM_COST = 2.5  # in dense vector multiplications
-_MAX_SPARSE_PRODUCTS = 2**24
 
 
 def aligned(size: int) -> Floats:
@@ -27,18 +27,18 @@ def aligned(size: int) -> Floats:
     return space[-space.__array_interface__["data"][0] // 8 % 8 :][:size]
 
 
+@np.errstate(under="ignore", invalid="ignore")
 def numbers(logs: Floats, arithmetic: Arithmetic) -> Floats:
     """Return log weights as one flat array of an arithmetic's planes."""
     result = aligned(len(arithmetic.zero) * logs.size)
     planes = result.reshape(-1, *logs.shape)
-    with np.errstate(under="ignore", invalid="ignore"):
-        if arithmetic is LOGS:
-            planes[0] = logs
-        elif arithmetic is SCALED:
-            np.exp(logs, out=planes[0, ...])
-        else:
-            planes[1] = np.rint(logs / np.log(2))
-            planes[0] = np.exp(np.fmin(np.fmax(logs - planes[1] * np.log(2), -1), 1))
+    if arithmetic is LOGS:
+        planes[0] = logs
+    elif arithmetic is SCALED:
+        np.exp(logs, out=planes[0, ...])
+    else:
+        planes[1] = exponents = np.rint(logs / log(2))
+        planes[0] = np.exp(np.fmin(np.fmax(logs - exponents * log(2), -1), 1))
     return result
 
 
@@ -46,7 +46,7 @@ class Tables:
     """What a program's kernels read on every block."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program = program.borrowed()
         self.plan = program.plan
 
     @cached_property
@@ -61,33 +61,22 @@ class Tables:
     @cached_property
     def lowest(self) -> dict[int, float]:
         """For each table, the log of its smallest positive scaled weight."""
-        logs = {slot: self._logs(slot, SCALED) for slot in self.shifts}
-        return {slot: x.min(where=x > -np.inf, initial=0) for slot, x in logs.items()}
+        return {slot: x.min(where=x > -np.inf, initial=0) for slot, x in self._scaled.items()}
 
     @cached_property
     def sparse(self) -> dict[Contraction, Diagonals]:
         """The contractions that are cheaper without their table's zeros."""
-        plan, found = self.plan, {}
         both_ways = self.program.query.kind in ("smooth", "expect")
-        for step in (*plan.steps, *(backward_steps(plan) if both_ways else ())):
-            banks = [bank for bank in self.program.banks if bank.tensor in step.operands]
-            dense_terms = plan.size(step.clique) / TILE
-            if len(banks) != 1 or len(step.operands) != 2 or dense_terms < 3:
-                continue
-            table, tensor = banks[0].table, banks[0].tensor
-            narrowed = any(axis.name in plan.known for axis in step.clique)
-            if table is None or narrowed or step.result.name.startswith("d_w"):
-                continue
-            usual = len(banks[0].terms[0].table)  # type: ignore[union-attr]
-            if np.count_nonzero(table[:usual] > -np.inf) > table[:usual].size / 2:
-                continue
-            products = np.count_nonzero(table > -np.inf) * plan.size(step.clique) // table[0].size
-            if 0 < products <= _MAX_SPARSE_PRODUCTS:
-                terms = diagonals(plan, step, tensor, table)
-                count = terms.starts[(len(terms.starts) - 1) // len(table) * usual] / usual
-                if count * _SPARSE_TERM_COST < max(dense_terms, plan.size(step.eliminated) + 1):
-                    found[step] = terms
-        return found
+        return {
+            step: terms
+            for bank in self.with_zeros
+            for step, terms in sparse_steps(self.plan, bank, both_ways).items()
+        }
+
+    @cached_property
+    def with_zeros(self) -> list[Bank]:
+        """The banks whose usual entries rule something out."""
+        return [b for b in self.program.banks if b.table is not None and b.usual.min() == -np.inf]
 
     def arguments(self, frame: Frame) -> dict[str, Any]:
         """Return the arguments of a rendered kernel that are the same for every block."""
@@ -108,4 +97,9 @@ class Tables:
     def _logs(self, slot: int, arithmetic: Arithmetic) -> Floats:
         table = self.program.banks[slot].table
         assert table is not None
-        return table if arithmetic is LOGS else (table.T - self.shifts[slot]).T
+        return table if arithmetic is LOGS else self._scaled[slot]
+
+    @cached_property
+    def _scaled(self) -> dict[int, Floats]:
+        tables: list[Any] = [bank.table for bank in self.program.banks]
+        return {slot: (tables[slot].T - shifts).T for slot, shifts in self.shifts.items()}

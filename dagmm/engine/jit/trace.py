@@ -113,6 +113,10 @@ def _best(frame: Frame, step: Contraction, names: dict[Axis, str]) -> None:
         source.line(f"found = find({pack}, {peak})")
         with source.block(f"if first({peak}) > best"):
             source.line(f"best = first({peak})", choose("found"))
+    # A lone path is one long chain of dependencies, and mostly stays in its state.
+    for axis in step.eliminated if frame.layout.lanes == 1 else ():
+        if (later := axis.shifted(1)) != axis and later in step.result.axes:
+            source.line(f"{names[axis]} = probably({names[axis]}, {names[later]})")
 
 
 def _drawn(frame: Frame, step: Contraction, names: dict[Axis, str], uniform: str) -> None:

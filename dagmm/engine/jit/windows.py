@@ -51,7 +51,9 @@ class Windows:
         The trial is on the last rows, where a chain has left behind any states that it can.
         """
         warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
-        while 64 * warm_up <= min(whole.size, 4 * runner.most_rows):
+        # Lanes that share a large table repay a longer trial.
+        span = 16 if runner.share_rows < 2048 and not runner.layout.sparse else 64
+        while span * warm_up <= min(whole.size, 4 * runner.most_rows):
             trial = cls(runner, run, whole, warm_up)
             cuts = np.arange(1, _TRIAL_PIECES + 2) * warm_up
             rows = whole.part(whole.size - int(cuts[-1]) - 1, whole.size - 1)
