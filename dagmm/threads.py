@@ -33,6 +33,10 @@ def thread_count() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise ParameterError(f"DAGMM_THREADS is {setting!r}. Set it to 1 or more, or unset it.")
         return int(setting)
+    return core_count()
+
+
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -67,8 +67,7 @@ def _factorize(column: Column) -> tuple[Ints, list[Any]]:
     if is_text(column) or column.implementation.is_pyarrow():
         return _factorize_arrow(column.to_arrow())
     if column.implementation.is_pandas_like():
-        codes, distinct = column.to_native().factorize()
-        return codes, distinct.tolist()
+        return _factorize_pandas(column.to_native())
     import narwhals as nw
 
     if column.null_count() == len(column):
@@ -76,6 +75,15 @@ def _factorize(column: Column) -> tuple[Ints, list[Any]]:
     values = column.drop_nulls().unique().to_list()
     coded = column.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
     return coded.to_numpy(), values
+
+
+def _factorize_pandas(series: Any) -> tuple[Ints, list[Any]]:
+    if series.dtype == "category" and len(series) > len(series.dtype.categories):
+        codes, used = _factorize_array(series.array.codes)
+        labels = [*series.dtype.categories.tolist(), None]
+        return codes, [code if code is None else labels[code] for code in used]
+    codes, distinct = series.factorize()
+    return codes, distinct.tolist()
 
 
 def _factorize_arrow(array: Any) -> tuple[Ints, list[Any]]:

@@ -22,8 +22,9 @@ from dagmm.engine.jit.tables import Tables, aligned
 from dagmm.engine.jit.trace import trace
 from dagmm.engine.jit.windows import Windows
 from dagmm.engine.program import Pass, Program, Run
+from dagmm.threads import core_count
 
-_CACHED_ENTRIES = 2**18
+_CACHED_ENTRIES = max(2**17, 2**21 // max(core_count(), 2))  # the cores share one large cache
 _MOST_ENTRIES = 2**22
 _MOST_WORK = 2**31  # multiplications in a block, few enough that an interrupt is noticed soon
 _SHARE_WORK = 2**23

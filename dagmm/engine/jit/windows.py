@@ -35,6 +35,11 @@ class _Ends(NamedTuple):
     reached: Any
 
 
+def _shortest_piece(runner: JitRunner) -> int:
+    """Return how many warm-ups long a piece must be. Lanes that share a large table repay more."""
+    return 2 if runner.share_rows < 2048 and not runner.layout.sparse else 8
+
+
 class Windows:
     """See `Guesser`."""
 
@@ -51,9 +56,7 @@ class Windows:
         The trial is on the last rows, where a chain has left behind any states that it can.
         """
         warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
-        # Lanes that share a large table repay a longer trial.
-        span = 16 if runner.share_rows < 2048 and not runner.layout.sparse else 64
-        while span * warm_up <= min(whole.size, 4 * runner.most_rows):
+        while 8 * _shortest_piece(runner) * warm_up <= min(whole.size, 4 * runner.most_rows):
             trial = cls(runner, run, whole, warm_up)
             cuts = np.arange(1, _TRIAL_PIECES + 2) * warm_up
             rows = whole.part(whole.size - int(cuts[-1]) - 1, whole.size - 1)
@@ -113,7 +116,8 @@ class Windows:
         start, stop = window.position, window.position + window.size
         margin = self.warm_up * self.runner.program.query.two_way
         rows = self.whole.part(max(start - self.warm_up, 0), min(stop + margin, self.whole.size))
-        count = max(1, min(self.runner.layout.lanes, window.size // (2 * self.warm_up)))
+        shortest = _shortest_piece(self.runner) * self.warm_up
+        count = max(1, min(self.runner.layout.lanes, window.size // shortest))
         length, longer = divmod(window.size, count)
         cuts = [start - rows.position + i * length + min(i, longer) for i in range(count + 1)]
         cuts += [rows.size] * (cuts[-1] < rows.size)
