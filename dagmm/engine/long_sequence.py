@@ -44,7 +44,8 @@ class LongSequence:
         self.stretches = [whole]
         if guesser:
             rounds = whole.size // (4 * guesser.window_rows * threads)
-            self.stretches = whole.cut(threads * min(max(rounds, 1), _STRETCHES_A_THREAD))
+            count = threads * min(max(rounds, 1), _STRETCHES_A_THREAD)
+            self.stretches = whole.cut(min(count, whole.size // guesser.warm_up))
 
     def score(self, query: Query, totals: Totals) -> float:
         """Return the sequence's score, writing its outputs and adding to `totals`."""
@@ -60,9 +61,12 @@ class LongSequence:
                 passed.append(_Stretch(rows, message, None, checkpoints))
                 score, message = score + gain, leaving
         if query.two_way and score > -float("inf"):
+            # A stretch that is run again may yet underflow, and then nothing must have been added.
+            own: Totals = {}
             message = None
             while passed:
-                message = self._backward(passed.pop(), message, totals)
+                message = self._backward(passed.pop(), message, own)
+            add_totals(totals, own)
         return score
 
     def _shift(self, message: Any, guessed: Any) -> float | None:

@@ -160,9 +160,14 @@ class Guess(NamedTuple):
 
 
 class Guesser(Protocol):
-    """A way to run stretches of one sequence apart, `window_rows` at a time."""
+    """A way to run stretches of one sequence apart, `window_rows` at a time.
+
+    Attributes:
+        warm_up: the rows that a guess reads from the next stretch, so no stretch may be shorter.
+    """
 
     window_rows: int
+    warm_up: int
 
     def attempt(self, stretch: Block) -> Guess | None:
         """Run a stretch both ways, or return None if a guess within it was wrong."""

@@ -10,6 +10,7 @@ import dagmm
 from dagmm import zoo
 from dagmm.engine import long_sequence
 from dagmm.engine.jit import runner, windows
+from dagmm.engine.program import Underflow
 from tests.benchmarks.problems import random_problem
 from tests.engine.textbook import Textbook, log_densities
 from tests.strategies import draw_sequence, random_spec
@@ -83,6 +84,39 @@ def test_a_wrong_guess_is_run_again(attempts):
     filtered = problem.model().filter(problem.values, engine="jit")["s"]
     assert_allclose(filtered, book.filtered, **CLOSE)
     assert any(attempts) and not all(attempts)
+
+
+def test_many_threads_leave_each_stretch_room_for_its_warm_up(monkeypatch):
+    attempt, shortest = windows.Windows.attempt, []
+
+    def checked(self, stretch):
+        assert stretch.size >= self.warm_up  # or the kernel would run outside its arrays
+        shortest.append(stretch.size / self.warm_up)
+        return attempt(self, stretch)
+
+    monkeypatch.setattr(windows.Windows, "attempt", checked)
+    monkeypatch.setattr(runner, "_SHARE_WORK", 2**10)
+    monkeypatch.setenv("DAGMM_THREADS", "128")
+    check_against_textbook(random_problem(3, "gaussian", 6000, False))
+    assert min(shortest) < 2
+
+
+def test_an_underflow_on_the_way_back_counts_nothing_twice(monkeypatch):
+    backward, calls = long_sequence.LongSequence._backward, []
+
+    def underflows_once(self, *arguments):
+        calls.append(self)
+        if len(calls) == 2:
+            raise Underflow
+        return backward(self, *arguments)
+
+    problem = random_problem(3, "gaussian", 6000, False)
+    step = {"max_iter": 1, "tol": 0, "engine": "jit"}
+    expected = problem.model().fit(problem.values, **step).params[TRANSITION]
+    monkeypatch.setattr(long_sequence.LongSequence, "_backward", underflows_once)
+    found = problem.model().fit(problem.values, **step).params[TRANSITION]
+    assert len(calls) > 2
+    assert_allclose(found, expected, **CLOSE)
 
 
 def test_a_band_that_never_forgets_matches_the_textbook(attempts):
