@@ -462,3 +462,31 @@ def test_any_junk_is_read_or_refused(model, data, options):
     except dagmm.DagmmError:
         return
     assert all(len(column) == dataset.rows for column in dataset.columns.values())
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (np.array(["a", "", ""]), ["a", ""]),
+        (pa.array([2**62 + 1, 2**62, 2**62, None]), [2**62 + 1, 2**62]),
+        (pa.array(["ab", "c", "c"], pa.string_view()), ["ab", "c"]),
+    ],
+)
+def test_unusual_columns_keep_their_values(column, labels):
+    assert w(labels).log_likelihood(column) == pytest.approx(WHOLE)
+    table = pa.table({"id": column[:3], "o": [0, 1, 1]})
+    assert w().smooth(table, by="id").sequences == labels
+
+
+def test_errors_name_the_step_that_makes_a_table_readable():
+    with pytest.raises(DataError, match="reset_index"):
+        w().smooth(pd.DataFrame({"o": [0], "id": [1]}).set_index("id"), by="id")
+    with pytest.raises(DataError, match="collect"):
+        w().smooth(pl.LazyFrame({"o": [0]}))
+    with pytest.raises(DataError, match="'n/a' at row 1"):
+        Model("P(o[t])", {"o": Gaussian()}).fit(["1.5", "n/a"])
+
+
+def test_sequences_of_different_dtypes_keep_large_labels_apart():
+    parts = [np.array([2**62 + 1]), np.array([2**62], np.uint64), np.array([np.nan])]
+    assert sequences(w([2**62 + 1, 2**62]), parts) == [[0], [1], [-1]]

@@ -57,7 +57,7 @@ def recode(codes: Ints, lookup: Sequence[int] | Ints) -> Ints:
 def _factorize(column: Column) -> tuple[Ints, list[Any]]:
     """Return indices into a list that has each value once. -1 or None may stand for a gap."""
     if isinstance(column, str) and len(column) > 200:
-        return _factorize_array(np.array([column]).view("U1"))
+        return _factorize_letters(np.array([column]).view(np.uint32))
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
         return _factorize_array(column)
     if not is_series(column):
@@ -112,7 +112,8 @@ def _factorize_letters(points: Ints) -> tuple[Ints, list[Any]]:
 
 def _factorize_array(array: np.ndarray) -> tuple[Ints, list[Any]]:
     if array.dtype == "U1":
-        return _factorize_letters(array.view(np.uint32))
+        codes, letters = _factorize_letters(array.view(np.uint32))
+        return codes, ["" if letter == "\0" else letter for letter in letters]  # NumPy's padding
     if array.dtype.kind in "US":
         return _factorize(array.tolist())
     if array.dtype.kind in "iuf" and (found := _factorize_whole_numbers(array)):

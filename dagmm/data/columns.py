@@ -40,7 +40,7 @@ def as_column(values: Any) -> Column | None:
         return None
     import narwhals as nw
 
-    series = nw.from_native(values, allow_series=True, pass_through=True)
+    series = nw.from_native(_readable(values), allow_series=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return as_column(np.asarray(values))
     dtype = series.dtype
@@ -48,6 +48,15 @@ def as_column(values: Any) -> Column | None:
         array = series.to_numpy()  # a gap would make integers floats, and round large ones
         return array if dtype.is_float() or array.dtype.kind in "iu" else series
     return series.to_list() if isinstance(dtype, nw.List | nw.Array) else series
+
+
+def _readable(values: Any) -> Any:
+    """Return an Arrow column in the form that narwhals and Arrow's own kernels take."""
+    pa = sys.modules.get("pyarrow")
+    if pa is None or not isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    column = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
+    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
 
 def is_series(column: Column) -> bool:
@@ -77,7 +86,7 @@ def concatenate(parts: Sequence[Any]) -> Column:
         return "".join(parts)
     if kinds == {np.ndarray}:
         dtypes = set(map(attrgetter("dtype"), parts))
-        if len(dtypes) == 1 or all(dtype.kind in "iuf" for dtype in dtypes):
+        if len(dtypes) == 1 or all(map(_exact_as_floats, parts)):
             try:
                 return np.concatenate(parts)
             except ValueError:  # (rows,) beside (rows, 1); other mixtures fail again
@@ -88,6 +97,13 @@ def concatenate(parts: Sequence[Any]) -> Column:
             return concatenate(columns)
         parts = list(map(as_list, columns))
     return list(chain.from_iterable(parts))
+
+
+def _exact_as_floats(array: np.ndarray) -> bool:
+    """Whether an array is of numbers that keep their values beside those of another type."""
+    if array.dtype.kind not in "iu":
+        return array.dtype.kind == "f"
+    return -(2**53) <= array.min(initial=0).item() and array.max(initial=0).item() <= 2**53
 
 
 def is_missing(value: object) -> bool:

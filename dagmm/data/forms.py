@@ -59,7 +59,7 @@ def _is_nested(array: np.ndarray) -> bool:
 def _holds_sequences(items: Any, family: Family) -> bool:
     """Whether a list's items are sequences, and not the rows of one."""
     first: Any = next((item for item in items if item is not None), None)
-    if not hasattr(first, "__len__"):
+    if not hasattr(first, "__len__") or (isinstance(first, str) and not family.discrete):
         return False
     if family.discrete and isinstance(first, str):
         words = {item for item in items if isinstance(item, str) and len(item) != 1}

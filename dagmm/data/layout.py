@@ -101,6 +101,11 @@ def check_sequence_column(table: Table, layout: Layout) -> None:
 
 def _key(table: Table, name: Hashable, argument: str) -> Column:
     if name not in table.names:
+        if any(name in index.names for index in table.indexes):
+            raise DataError(
+                f"{argument}= names {show(name)}, which is in the table's index. Call "
+                "reset_index() to make it a column."
+            )
         raise DataError(
             f"{argument}= names the column {show(name)}, which the data lacks. "
             + choices(name, table.names)

@@ -60,7 +60,8 @@ def single_table(data: Any, template: Template, families: Families) -> Table:
     try:
         frame = nw.from_native(data, eager_only=True)
     except TypeError:
-        raise DataError(f"Cannot read a {type(data).__name__} as data. {FORMS}") from None
+        remedy = "Call its collect() first." if hasattr(type(data), "collect") else FORMS
+        raise DataError(f"Cannot read a {type(data).__name__} as data. {remedy}") from None
     except nw.exceptions.DuplicateError:
         raise DataError(
             f"The table has two columns of one name among {listing(data.columns)}. Rename one."
@@ -68,7 +69,7 @@ def single_table(data: Any, template: Template, families: Families) -> Table:
     return Table(
         frame.columns,
         len(frame),
-        lambda name: as_column(frame.get_column(name)),
+        lambda name: as_column(frame.get_column(name).to_native()),
         indexes=pandas_index(data),
     )
 
