@@ -152,3 +152,27 @@ def test_any_text_gives_a_template_or_an_error(text):
         assert str(error)
     else:
         assert template(graph.formula).factors == graph.factors
+
+
+def test_short_sequences_need_no_factor_that_is_not_listed():
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        lags = [f"x[t{at:+d}]" for at in rng.choice(19, rng.integers(3), replace=False) - 9]
+        fixed = [f"x[{at}]" for at in rng.choice(19, 2, replace=False) - 9]
+        parents = ", ".join(["x[t]"] * ("x[t+0]" not in lags) + lags + fixed[: rng.integers(3)])
+        extra = f"P(o[{-rng.integers(1, 9)}] | {fixed[1]})" * rng.integers(2)
+        given = {"o": int(rng.integers(4))}
+        graph = template(f"P(o[t] | {parents}) {extra}", inputs="x", condition_on=given)
+        used = {graph.by_rule(node, n) for n in range(1, 24) for node in graph.nodes(n)}
+        assert set(graph.factors) == used - {None}
+
+
+@pytest.mark.parametrize("far", ["s[399]", "s[-399]", "o[t+400]"])
+def test_far_reaches_do_not_visit_every_node_of_every_length(far, monkeypatch):
+    visits, written_at = [], Template.written_at
+    monkeypatch.setattr(Template, "written_at", lambda *a: visits.append(1) or written_at(*a))
+    assert template(f"P(s[t] | s[t-1]) P(o[t] | s[t], {far})").factors
+    assert template("P(s[t] | s[t-1], o[t-400]) P(o[t] | s[t], s[399])").factors
+    with pytest.raises(TooLarge):
+        template("P(s[t] | s[t-1], o[t-400]) P(o[t] | s[t], s[-399])")
+    assert len(visits) < 20_000

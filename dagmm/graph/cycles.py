@@ -31,17 +31,23 @@ def check_acyclic(template: Template) -> None:
         lengths = chain(range(1, 8), (2**power for power in count(3)))
     elif all(_adds_no_route(template, f, parent) for f in template.written for parent in f.parents):
         lengths = [1] if template.statics else []  # static variables may still form their own
+    elif not template.tail:  # only a position leads back in time, so a cycle lies in the head
+        lengths = [*range(1, min(template.head, 8)), max(template.head, 1)]
     else:
         lengths = _distinct_lengths(template, edges)
     unrolled = 0
     for length in lengths:
         unrolled += length * len(template.names)
-        if unrolled > _MAX_UNROLLED_NODES:
-            raise TooLarge(
-                "This formula's lags and positions reach too far to rule out a cycle at every "
-                "length. Shorten them."
-            )
+        _check_effort(unrolled)
         _check_length(template, length)
+
+
+def _check_effort(nodes: int) -> None:
+    if nodes > _MAX_UNROLLED_NODES:
+        raise TooLarge(
+            "This formula's lags and positions reach too far to rule out a cycle at every "
+            "length. Shorten them."
+        )
 
 
 def _repeats_into_a_cycle(edges: _Edges) -> bool:
@@ -69,8 +75,8 @@ def _repeats_into_a_cycle(edges: _Edges) -> bool:
 
 
 def _adds_no_route(template: Template, factor: Factor, parent: Ref) -> bool:
-    """Whether an edge repeats, copies one that does, or starts where no position leads."""
-    if parent.relative or parent.name in template.inputs:
+    """Whether an edge repeats, copies one that does, or has no way back to its parent."""
+    if parent.relative or factor.name not in template.ancestors([parent.name]):
         return True
     if parent.static:
         return all(ref.static for ref in template.main_factor(parent.name).parents)
@@ -88,8 +94,10 @@ def _distinct_lengths(template: Template, edges: _Edges) -> Iterator[int]:
     The two ends see only those routes, and the routes through one more position follow from them.
     """
     reach = max([1, *(abs(offset) for _, _, offset in edges)])
+    yield from range(1, 8)  # most cycles show at once, however far the formula reaches
+    _check_effort(len(template.names) * sum(range(template.horizon + 2 * reach)))
     seen = set()
-    for length in count(1):
+    for length in count(8):
         yield length
         middle = length - template.head - template.tail
         if middle >= 2 * reach:
@@ -119,7 +127,7 @@ def _routes(names: tuple[str, ...], edges: _Edges, length: int, reach: int) -> t
 
 
 def _check_length(template: Template, length: int) -> None:
-    factors = {node: template.by_rule(node, length) for node in template.nodes(length)}
+    factors = {node: template.written_at(node, length) for node in template.nodes(length)}
     graph = {node: factor.parent_nodes(node, length) for node, factor in factors.items() if factor}
     if cycle := _cycle(TopologicalSorter(graph)):
         shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-5:]]

@@ -88,31 +88,34 @@ class Template:
         """One order of parents for each factor: as written, else as first met in this loop."""
         written = {factor: factor for factor in self.written}
         spellings: dict[Factor, Factor] = {}
-        for name, length in self._telling_lengths():
-            for t in [None] if name in self.statics else range(length):
+        for name, length, positions in self._telling_places():
+            for t in [None] if name in self.statics else positions:
                 if factor := self.by_rule(Node(name, t), length):
                     spellings.setdefault(factor, written.get(factor, factor))
         return spellings
 
-    def _telling_lengths(self) -> list[tuple[str, int]]:
-        """Return, for each variable, the lengths that between them show all its factors."""
+    def _telling_places(self) -> list[tuple[str, int, Iterable[int]]]:
+        """Return, for each variable, lengths and positions that between them show all factors."""
         own: dict[str, list[Ref]] = {name: [] for name in self.names}
         for factor in self.written:
             own[factor.name] += factor.refs
-        usual, short, work = [], [], 0
+        usual: list[tuple[str, int, Iterable[int]]] = []
+        short, work = [], 0
         for name, refs in own.items():
-            head, tail = _reach(refs, self.condition_on.get(name, 0))
+            given = self.condition_on.get(name, 0)
+            head, tail = _reach(refs, given)
             depends_on_length = tail or any(ref.positional and ref.at for ref in refs)
             lengths = range(1, head + tail + 1 if depends_on_length else 1)
-            usual.append((name, head + tail + 1))
-            short += [(name, length) for length in lengths]
+            marks = {0, 1, given, *(abs(ref.at or 0) + step for ref in refs for step in (0, 1))}
+            usual.append((name, head + tail + 1, range(head + tail + 1)))
+            short += [(name, length, _new_positions(length, marks)) for length in lengths]
             work += len(refs) * (head + tail + 1 + sum(lengths))
             if work > _MAX_BOUNDARY_WORK:
                 raise TooLarge(
                     "This formula's lags, leads and positions give it too many boundary factors. "
                     "Shorten them."
                 )
-        return usual + sorted(short, key=lambda pair: pair[1])
+        return usual + sorted(short, key=lambda place: place[1])
 
     def factors_of_length(self, length: int) -> tuple[Factor, ...]:
         """Return the distinct factors that a sequence of this length uses."""
@@ -138,16 +141,22 @@ class Template:
         factor = self.by_rule(node, length)
         return factor and self._spellings[factor]
 
-    def by_rule(self, node: Node, length: int) -> Factor | None:
-        """Apply the boundary rule. Unlike `factor_at`, this settles no order of parents."""
+    def written_at(self, node: Node, length: int) -> Factor | None:
+        """Return the written factor that covers `node`, with any parents that fall outside."""
         name, t = node.name, node.position or 0
         if name in self.inputs or t < self.condition_on.get(name, 0):
             return None
-        factor = (
+        return (
             self._by_child.get(Ref(name, t))
             or self._by_child.get(Ref(name, t - length))
             or self.main_factor(name)
         )
+
+    def by_rule(self, node: Node, length: int) -> Factor | None:
+        """Apply the boundary rule. Unlike `factor_at`, this settles no order of parents."""
+        name, t, factor = node.name, node.position or 0, self.written_at(node, length)
+        if factor is None:
+            return None
         lost = [parent for parent in factor.parents if parent.node(t, length) is None]
         if not lost:
             return factor
@@ -259,6 +268,15 @@ def _reach(refs: list[Ref], given: int) -> tuple[int, int]:
     positions = [ref.at or 0 for ref in refs if ref.positional]
     head = max([given, *(-at for at in offsets), *(at + 1 for at in positions)])
     return head, max([0, *offsets, *(-at for at in positions)])
+
+
+def _new_positions(length: int, marks: set[int]) -> Iterator[int]:
+    """Yield the positions that may have a factor which a sequence one shorter lacks.
+
+    The rule changes only where the length, or the distance to either end, passes a mark.
+    """
+    near = range(length) if length in marks else sorted({*marks, *(length - m for m in marks)})
+    yield from (t for t in near if 0 <= t < length)
 
 
 def _from_start(ref: Ref, length: int) -> Ref:
