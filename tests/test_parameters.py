@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dagmm
@@ -281,3 +282,11 @@ def test_a_tied_factor_takes_its_size_from_the_other():
 def test_tied_factors_must_learn_labels_of_one_size():
     with pytest.raises(ParameterError, match="cannot be tied"):
         Model("P(a[t]) P(b[t])").tie("P(a[t])", "P(b[t])").fit({"a": "xy", "b": "uu"})
+
+
+def test_pandas_values_are_matched_by_label():
+    model = Model(HMM, {"s": ["wet", "dry"], "o": [1, 0]})
+    model.params[START] = pd.Series({"dry": 0.25, "wet": 0.75})
+    model.params[MOVES] = pd.DataFrame([[0.6, 0.4], [0.2, 0.8]], ["dry", "wet"], ["dry", "wet"])
+    model.params[EMITS] = pd.DataFrame(W[EMITS])  # the default index names nothing
+    assert {key: table.tolist() for key, table in model.params.items()} == W

@@ -11,7 +11,7 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, UnknownName
-from dagmm.parameters.checks import as_array, check_allowed, checked
+from dagmm.parameters.checks import as_array, by_label, check_allowed, checked
 from dagmm.parameters.keys import Key, as_written, find, reordered
 from dagmm.parameters.shapes import infer_sizes, parameter_names
 from dagmm.parameters.ties import share_assigned
@@ -59,7 +59,10 @@ def assign(definition: Definition, key: Key, value: Any) -> Definition:
         and _is_view(value["table"], current["table"])
     ):
         return definition  # a fitted zero stays free, and a stationary start stationary
-    arrays = current | {name: as_array(written, name, part) for name, part in value.items()}
+    arrays = current | {
+        name: as_array(written, name, by_label(definition, written, part))
+        for name, part in value.items()
+    }
     definition = infer_sizes(definition, written, arrays)
     params = reordered(definition, checked(definition, written, arrays), written, factor)
     params = {name: _sealed(array) for name, array in params.items()}

@@ -10,7 +10,7 @@ from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, UnknownName
 from dagmm.families import Params, flatten
-from dagmm.graph import Factor
+from dagmm.graph import Factor, Ref
 from dagmm.parameters.shapes import expected_shapes
 from dagmm.wording import choices, listing, show
 
@@ -31,6 +31,25 @@ def as_array(factor: Factor, name: str, value: Any) -> Floats:
     return array
 
 
+def by_label(definition: Definition, factor: Factor, value: Any) -> Any:
+    """Put a pandas value in the labels' order, along each axis whose index lists just those."""
+    if not hasattr(value, "iloc"):
+        return value
+    import pandas as pd
+
+    for axis, ref in enumerate(_labelled_axes(definition, factor)[: value.ndim]):
+        index, labels = value.axes[axis], definition.families[ref.name].labels or ()
+        unnamed = isinstance(index, pd.RangeIndex) and index.step == 1
+        if not unnamed and len(index) == len(labels) and set(index) == set(labels):
+            places = {label: place for place, label in enumerate(index)}
+            value = value.take([places[label] for label in labels], axis=axis)
+    return value
+
+
+def _labelled_axes(definition: Definition, factor: Factor) -> tuple[Ref, ...]:
+    return factor.refs if definition.is_table(factor) else definition.discrete_parents(factor)
+
+
 def checked(definition: Definition, factor: Factor, arrays: Params) -> Params:
     """Return a factor's parameters if they are complete, well shaped and valid."""
     shapes = expected_shapes(definition, factor)
@@ -39,9 +58,7 @@ def checked(definition: Definition, factor: Factor, arrays: Params) -> Params:
             raise UnknownName(f"{factor} has no parameter {show(name)}. {choices(name, shapes)}")
     for name, shape in shapes.items():
         if name in arrays and arrays[name].shape != shape:
-            refs = (
-                factor.refs if definition.is_table(factor) else definition.discrete_parents(factor)
-            )
+            refs = _labelled_axes(definition, factor)
             axes = ", ".join(f"{ref} ({definition.size(ref.name)})" for ref in refs)
             raise ParameterError(
                 f"The {name} of {factor} has shape {arrays[name].shape}, but needs {shape}."
