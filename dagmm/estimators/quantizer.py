@@ -156,7 +156,7 @@ def _table(sequence: Any) -> pd.DataFrame:
 
         sequence = {c.name: c.to_numpy() for c in nw.from_native(sequence).iter_columns()}
     if not isinstance(sequence, Mapping):
-        return pd.DataFrame(sequence)
+        return pd.DataFrame(list(sequence) if isinstance(sequence, str) else sequence)
     columns: dict[Hashable, Any] = {}
     for name, values in sequence.items():
         vectors = np.ndim(values) == 2

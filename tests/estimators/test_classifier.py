@@ -222,3 +222,9 @@ def test_bad_input_to_the_quantizer_is_named():
     for use in VectorQuantizer().transform, left_to_right().predict:
         with pytest.raises(NotFittedError):
             use(TRAIN[0])
+
+
+def test_the_quantizer_reads_strings_of_symbols():
+    first, second = VectorQuantizer(4).fit_transform(["aab", "ba"])
+    assert first.tolist() == [second[1], second[1], second[0]]
+    assert second[0] != second[1]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -27,6 +28,8 @@ class Posteriors:
     ) -> None:
         self.size, self.pairs, self.features = size, pairs, Features()
         targets = np.column_stack([corpus.shifted(states, -1), states]) if pairs else states
+        if not pairs and not np.ptp(states[corpus.is_token]):  # most classifiers refuse one class
+            classifier = DummyClassifier()
         matrix = _as_accepted(self.features.fit_transform(corpus, states), classifier)
         self.classifier = classifier.fit(matrix, targets[corpus.is_token])
 

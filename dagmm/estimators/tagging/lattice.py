@@ -22,6 +22,8 @@ Terms = Mapping[str, Floats]
 
 TRANSITION = "transition"
 _TAG = "s"
+_WORK_WORTH_COMPILING = 10**7
+"""Rows times transitions. Below this, weights are learnt before a kernel would have compiled."""
 
 
 def _scope(axes: int) -> tuple[Axis, ...]:
@@ -82,8 +84,9 @@ class Lattice:
 
     def expected(self) -> tuple[float, Floats]:
         """Return the log of the paths' total weight, and its gradient: each term's mean."""
-        # Weights are learnt on few rows, in less time than a kernel takes to compile.
-        scores, sums = engine.expected(self.chain, self.data, "einsum")
+        work = self.corpus.rows * max(table[0].size for table in self.terms.values())
+        compiled = work > _WORK_WORTH_COMPILING
+        scores, sums = engine.expected(self.chain, self.data, "jit" if compiled else "einsum")
         means: dict[str, Any] = {
             name: value for found in sums.values() for name, value in found.items()
         }
