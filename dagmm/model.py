@@ -16,9 +16,9 @@ from dagmm.data.remote import is_remote
 from dagmm.declaration import Variables, declare, forget_data, with_families
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
-from dagmm.graph import Ref, parse_factor, parse_ref
 from dagmm.observed import usually_observed
 from dagmm.parameters import Key, Parameters
+from dagmm.targets import joint_refs, marginal_names
 from dagmm.wording import choices, show
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ class Model:
                 or a list such as `["s[t-1]", "s[t]"]`, for one axis each.
         """
         definition, (dataset, layout, _) = self._read(data, options)
-        refs = _joint_refs(definition, variables)
+        refs = joint_refs(definition, variables)
         return layout.restore(inference.smoothed_joint(definition, dataset, refs, engine=engine))
 
     def decode(
@@ -469,32 +469,6 @@ class Model:
         self, infer: Callable[..., Any], data: Any, engine: str, options: DataOptions
     ) -> Probabilities:
         definition, (dataset, layout, _) = self._read(data, options)
-        template = definition.template
-        discrete = [name for name in template.modelled if definition.families[name].discrete]
-        hidden = [name for name in discrete if name not in dataset.columns]
-        gappy = [name for name in discrete if name in dataset.gappy]
-        # A gappy variable's table is mostly what the data says, and can be far the largest.
-        deferred = [name for name in gappy if name not in template.childless] if hidden else []
-        names = hidden or [name for name in gappy if name not in template.childless]
+        names, deferred = marginal_names(definition, dataset)
         compute = partial(infer, definition, dataset, engine=engine)
-        return Probabilities(
-            definition, layout, compute(names or gappy or discrete), compute, deferred
-        )
-
-
-def _joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:
-    families = definition.families
-    if isinstance(variables, str):
-        parameters.find(definition, variables)
-        written = parse_factor(variables, aligned=False).refs
-        refs = tuple(ref for ref in written if families[ref.name].discrete)
-    else:
-        refs = tuple(map(parse_ref, variables))
-    for ref in refs:
-        known = ref.name in families and families[ref.name].discrete
-        if not known or ref.positional or ref.static != (ref.name in definition.template.statics):
-            raise ParameterError(
-                f"{ref} is not a discrete variable of the model at a time relative to t. "
-                'Write them as the formula does, as in ["s[t-1]", "s[t]"].'
-            )
-    return refs
+        return Probabilities(definition, layout, compute(names), compute, deferred)

@@ -1,0 +1,40 @@
+"""Which variables a request for probabilities is about."""
+
+from collections.abc import Sequence
+
+from dagmm import parameters
+from dagmm.data import Dataset
+from dagmm.definition import Definition
+from dagmm.errors import ParameterError
+from dagmm.graph import Ref, parse_factor, parse_ref
+
+
+def marginal_names(definition: Definition, dataset: Dataset) -> tuple[list[str], list[str]]:
+    """Return the variables to compute at once, and those to list but compute when asked for."""
+    template = definition.template
+    discrete = [name for name in template.modelled if definition.families[name].discrete]
+    hidden = [name for name in discrete if name not in dataset.columns]
+    gappy = [name for name in discrete if name in dataset.gappy]
+    # A gappy variable's table is mostly what the data says, and can be far the largest.
+    deferred = [name for name in gappy if name not in template.childless] if hidden else []
+    names = hidden or [name for name in gappy if name not in template.childless]
+    return names or gappy or discrete, deferred
+
+
+def joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:
+    """Return the axes of a joint posterior, from a factor or a list of references."""
+    families = definition.families
+    if isinstance(variables, str):
+        parameters.find(definition, variables)
+        written = parse_factor(variables, aligned=False).refs
+        refs = tuple(ref for ref in written if families[ref.name].discrete)
+    else:
+        refs = tuple(map(parse_ref, variables))
+    for ref in refs:
+        known = ref.name in families and families[ref.name].discrete
+        if not known or ref.positional or ref.static != (ref.name in definition.template.statics):
+            raise ParameterError(
+                f"{ref} is not a discrete variable of the model at a time relative to t. "
+                'Write them as the formula does, as in ["s[t-1]", "s[t]"].'
+            )
+    return refs
