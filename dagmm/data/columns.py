@@ -103,7 +103,7 @@ def _exact_as_floats(array: np.ndarray) -> bool:
     """Whether an array is of numbers that keep their values beside those of another type."""
     if array.dtype.kind not in "iu":
         return array.dtype.kind == "f"
-    return -(2**53) <= array.min(initial=0).item() and array.max(initial=0).item() <= 2**53
+    return array.min(initial=0).item() >= -(2**53) and array.max(initial=0).item() <= 2**53
 
 
 def is_missing(value: object) -> bool:
