@@ -13,12 +13,12 @@ from dagmm import inference, parameters
 from dagmm.arrays import Floats
 from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
 from dagmm.data.remote import is_remote
+from dagmm.data.targets import joint_refs, marginal_names
 from dagmm.declaration import Variables, declare, forget_data, with_families
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.observed import usually_observed
 from dagmm.parameters import Key, Parameters
-from dagmm.targets import joint_refs, marginal_names
 from dagmm.wording import choices, show
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dagmm import parameters
-from dagmm.data import Dataset
+from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
 from dagmm.graph import Ref, parse_factor, parse_ref
