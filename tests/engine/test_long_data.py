@@ -185,3 +185,13 @@ def test_a_subclass_with_its_own_density_is_not_compiled_as_its_parent():
         for family in (dagmm.Gaussian, Doubled)
     )
     assert_allclose(doubled - plain, 50 * np.log(2))
+
+
+def test_a_model_with_no_discrete_variable_runs_compiled():
+    model = dagmm.Model("P(y[t] | y[t-1])", {"y": dagmm.Gaussian()}, condition_on={"y": 1})
+    model.params["P(y[t] | y[t-1])"] = {"intercept": 1, "slope": [0.5], "cov": 1}
+    y = np.random.default_rng(0).normal(size=20_000)
+    expected = -0.5 * ((y[1:] - 1 - 0.5 * y[:-1]) ** 2 + np.log(2 * np.pi)).sum()
+    assert_allclose(model.log_likelihood(y, engine="jit"), expected, rtol=1e-12)
+    ahead = model.forecast([0, 4.0], 2, engine="jit")["y"]
+    assert_allclose(ahead.mean, [3, 2.5], atol=0.05)

@@ -63,7 +63,10 @@ class Source:
     def block(self, header: str) -> Iterator[None]:
         self.line(f"{header}:")
         self._depth += 1
+        count = len(self._lines)
         yield
+        if len(self._lines) == count:
+            self.line("pass")
         self._depth -= 1
 
     def fresh(self, prefix: str) -> str:

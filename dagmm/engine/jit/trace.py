@@ -58,7 +58,6 @@ def trace(layout: Layout) -> Frame:
                 frame.contract(step)
             choose(closing, len(steps))
             hold(plan.interface)
-            source.line("pass")
         with frame.rows(backwards=True):
             frame.run(needed_steps(plan.steps, (t for step in steps for t in step.operands)))
             frame.then(trace_row)
