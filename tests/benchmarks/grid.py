@@ -21,6 +21,8 @@ OUTPUTS = ("categorical", "letters", "gaussian", "full", "mixture")
 SHAPES = ("long", "ragged")
 # pomegranate steps through one sequence in Python, and holds rows × states² numbers for a batch.
 STEPPING_ROWS, BATCH_ENTRIES = 1000, 2**27
+PROBED_ROWS, SLOW_SECONDS = 3000, 0.01
+SETTLING_SECONDS = 0.15  # the last peer's threads spin for a while
 
 
 def rows_for(states):
@@ -42,15 +44,27 @@ def check(task, peer, problem, ours, theirs):
     np.testing.assert_allclose(scores[0][whole], scores[1][whole], rtol=1e-9, err_msg=peer)
 
 
+def prefix_for(peer, task, problem):
+    """Return the rows to time a peer on: fewer where all would take minutes and cost it no less."""
+    if peer == "hmmlearn":
+        prefix = problem.first_rows(PROBED_ROWS)
+        slow = best_time(PEERS[peer](prefix)[task], most_seconds=0.01)[1] > SLOW_SECONDS
+        return prefix if slow else problem
+    if peer == "pomegranate" and len(problem.lengths) == 1:
+        return problem.first_rows(STEPPING_ROWS)
+    if peer == "pomegranate" and task in ("smooth", "em"):
+        return problem.first_rows(BATCH_ENTRIES // problem.states**2)
+    return problem
+
+
 def measure(output, states, shape, seed):
     """Yield a record for each task, with each library's nanoseconds a row."""
     problem = random_problem(states, output, rows_for(states), shape == "ragged", seed)
     for task in TASKS:
-        rows = BATCH_ENTRIES // states**2 if task in ("smooth", "em") else len(problem.values)
-        prefix = problem.first_rows(STEPPING_ROWS if shape == "long" else rows)
-        inputs = {peer: prefix if peer == "pomegranate" else problem for peer in PEERS}
-        times = {"dagmm": best_time(dagmm_calls(problem)[task])[1] / len(problem.values)}
-        for peer, own in inputs.items():
+        ours = dagmm_calls(problem)[task]
+        times = {"dagmm": best_time(ours, SETTLING_SECONDS)[1] / len(problem.values)}
+        for peer in PEERS:
+            own = prefix_for(peer, task, problem)
             theirs, seconds = best_time(PEERS[peer](own)[task])
             check(task, peer, own, dagmm_calls(own)[task](), theirs)
             times[peer] = seconds / len(own.values)
