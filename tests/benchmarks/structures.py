@@ -54,7 +54,7 @@ def beside_pyagrum(title, model, rows, targets):
 def beside_dense_peers(title, problem, peers):
     ours = dagmm_calls(problem)
     for task in TASKS:
-        answer, seconds = best_time(ours[task])
+        answer, seconds = best_time(ours[task], warm_up=0.15)
         times = {}
         for peer, calls in peers.items():
             theirs, times[peer] = best_time(calls[task])
@@ -68,9 +68,12 @@ def band(states, weights, first=0):
     return moves / moves.sum(1, keepdims=True)
 
 
-def left_to_right(title, states, rows, ragged):
+def left_to_right(states, dimensions, ragged, rows=100_000):
     moves = band(states, [1, states / (30 if ragged else rows)])
-    problem = random_problem(states, "gaussian", rows, ragged, dimensions=12, transition=moves)
+    problem = random_problem(
+        states, "gaussian", rows, ragged, dimensions=dimensions, transition=moves
+    )
+    title = f"Left-to-right, {states} states, {dimensions}-D, {'ragged' if ragged else 'long'}"
     return beside_dense_peers(title, problem, {"hmmlearn, log": hmmlearn_calls(problem, "log")})
 
 
@@ -107,8 +110,9 @@ def rows():
     yield beside_pyagrum("HMMSDO", zoo.output_dependent(3, 20).randomize(0), 20_000, ["s"])
     factorial = zoo.factorial(8, 20, chains=3).randomize(0)
     yield beside_pyagrum("Three chains of 8", factorial, 2000, ["s1", "s2", "s3"])
-    yield from left_to_right("Left-to-right, 5 states, 3,333 sequences", 5, 100_000, True)
-    yield from left_to_right("Left-to-right, 10 states, 100,000 rows", 10, 100_000, False)
+    yield from left_to_right(5, 12, ragged=True)
+    yield from left_to_right(10, 12, ragged=False)
+    yield from left_to_right(4, 1, ragged=False)
     yield from banded()
     yield from gaps()
     yield durations()
