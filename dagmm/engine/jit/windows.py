@@ -51,26 +51,32 @@ class Windows:
 
     @classmethod
     def if_forgetful(cls, runner: JitRunner, run: Run, whole: Block) -> Windows | None:
-        """Find how soon the chain forgets, and allow twice as long.
-
-        The trial is on the last rows, where a chain has left behind any states that it can.
-        """
+        """Find how soon the chain forgets, and allow twice as long."""
         warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
+        # Zeros can keep the start in memory, which two guesses would not show.
+        plain = len(runner.plan.interface) < 2 and not runner.tables.with_zeros
         while 8 * _shortest_piece(runner) * warm_up <= min(whole.size, 4 * runner.most_rows):
             trial = cls(runner, run, whole, warm_up)
-            cuts = np.arange(1, _TRIAL_PIECES + 2) * warm_up
-            rows = whole.part(whole.size - int(cuts[-1]) - 1, whole.size - 1)
-            try:
-                ends = trial._forward(Batch(runner, run, rows), cuts, False)[1]
-            except Underflow:
-                return None
-            error = trial._compare(ends.reached[:, :-1], ends.guessed[:, 1:], True)[0]
+            error = trial._error(at_start=False)
+            if error < _AGREEMENT and not plain:
+                error = trial._error(at_start=True)
             if error < _AGREEMENT:
                 return cls(runner, run, whole, 2 * warm_up)
             if not error < _HOPELESS and warm_up > 2 * runner.states:  # every state has had time
                 break
             warm_up *= 2
         return None
+
+    def _error(self, at_start: bool) -> float:
+        """Return how wrong a few guesses are, on the sequence's first rows or its last."""
+        cuts = (np.arange(_TRIAL_PIECES + 1) + (not at_start)) * (self.warm_up + 1)
+        first = 0 if at_start else self.whole.size - int(cuts[-1]) - 1
+        batch = Batch(self.runner, self.run, self.whole.part(first, first + int(cuts[-1])))
+        try:
+            ends = self._forward(batch, cuts, False)[1]
+        except Underflow:
+            return np.inf
+        return self._compare(ends.reached[:, :-1], ends.guessed[:, 1:], True)[0]
 
     def attempt(self, stretch: Block) -> Guess | None:
         longer = Windows(self.runner, self.run, self.whole, 4 * self.warm_up)
