@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dagmm.errors import ParameterError
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -72,7 +72,9 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
     with _single_threaded_blas():
         try:
-            shares = [_pool(os.getpid()).submit(work) for _ in range(helpers)]
+            shares: list[Future[None]] = []
+            with suppress(RuntimeError):  # the pool closes when the main thread ends
+                shares.extend(_pool(os.getpid()).submit(work) for _ in range(helpers))
             work()
             for share in shares:
                 if not share.cancel():  # another call may be holding all the threads

@@ -65,6 +65,7 @@ class Computed:
         collect: sums over those rows, given posterior weights of the same shape.
         quadratic: the same weights in a form that an engine may compile. It then collects
             "quadratic": the posterior sum of each part's features, shaped like the coefficients.
+        width: how many numbers it reads for each row, so that wide data gets short blocks.
     """
 
     scope: tuple[Axis, ...]
@@ -72,6 +73,7 @@ class Computed:
     collect: Callable[[Any, Rows, Floats], dict[str, Floats]] | None = None
     where: Callable[[Any], Ints] | None = None
     quadratic: Quadratic | None = None
+    width: int = 1
 
 
 Term = Lookup | Computed

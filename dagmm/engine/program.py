@@ -14,7 +14,7 @@ from dagmm.arrays import Floats, Ints
 from dagmm.compiler import Contraction, Plan, Scope, Tensor, marginal, plan_step
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import Block
-from dagmm.engine.chain import Chain, Sequences
+from dagmm.engine.chain import Chain, Computed, Sequences
 
 
 class Query(NamedTuple):
@@ -63,6 +63,7 @@ class Program:
         self.initial = _start(plan)
         slots = [*chain.slots, *[()] * (len(plan.slots) - len(chain.slots))]
         self.banks = [Bank(s, tensor, plan) for s, tensor in zip(slots, plan.slots, strict=True)]
+        self.width = sum(t.width for slot in slots for t in slot if isinstance(t, Computed)) or 1
         self.runs = 0
         self.memo: dict[Hashable, Any] = {}
 

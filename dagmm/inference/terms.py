@@ -127,7 +127,8 @@ class FamilyFactor:
             self._expansion = self._family.expansion(self._prepare(0))
         if self._expansion:
             quadratic = Quadratic(reader(self._child), *self._expansion[:3])
-        self.term = Computed(scope, self._log_weights, self._collect, where, quadratic)
+        width = prod(self._family.value_shape or ()) + definition.n_inputs(factor)
+        self.term = Computed(scope, self._log_weights, self._collect, where, quadratic, width)
 
     def statistics(self, sums: Statistics) -> Iterator[tuple[Factor, Statistics]]:
         if self._expansion and "quadratic" in sums:

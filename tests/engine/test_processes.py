@@ -98,3 +98,15 @@ def test_inputs_are_never_modified(engine):
         assert_array_equal(array, before[name])
         assert array.flags.writeable
     assert frame.equals(pd.DataFrame(columns))
+
+
+def test_a_thread_that_outlives_the_main_one_gets_its_answer(job):
+    program = """
+import threading, numpy, dagmm
+model = dagmm.zoo.standard(3, 3).randomize(0)
+data = numpy.random.default_rng(0).integers(3, size=200_000)
+model.log_likelihood(data)
+late = lambda: (threading.main_thread().join(), print(model.log_likelihood(data)))
+threading.Thread(target=late).start()
+"""
+    assert_allclose(float(subprocess.check_output([sys.executable, "-c", program])), job[2])

@@ -64,7 +64,9 @@ class EinsumRunner:
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator: Operator = "max" if program.query.maximised else "sum"
-        entries = max(plan.largest_clique, min(self.states, _MOST_SCANNED_STATES) ** 2)
+        entries = max(
+            plan.largest_clique, program.width, min(self.states, _MOST_SCANNED_STATES) ** 2
+        )
         self.block_rows = self.most_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
         self.share_rows = 2**16
         self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}

@@ -40,7 +40,7 @@ class Pieces(NamedTuple):
 
     firsts: Ints
     lengths: Ints
-    count: int  # type: ignore[assignment]
+    number: int
     unfinished: int
     joined: bool
     writes: bool
@@ -87,9 +87,9 @@ class Batch:
         self, pieces: Pieces, start: Floats, exact_zeros: bool = True
     ) -> tuple[Floats, Floats]:
         """Return each piece's score, and the last messages of joined ones."""
-        runner, scores = self.runner, np.empty(pieces.count)
+        runner, scores = self.runner, np.empty(pieces.number)
         message = runner.zeros.repeat(start.shape[1], 1)
-        if runner.program.query.two_way and pieces.count:
+        if runner.program.query.two_way and pieces.number:
             self._first_message[...] = start[:, 0]
         own: dict[str, Any] = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
         own["exact_zeros"] = _ALWAYS if self.gentle and exact_zeros else self._safe_rows
@@ -101,7 +101,7 @@ class Batch:
         """Return the backward messages, or traced states, before joined pieces."""
         runner, arguments = self.runner, self.arguments | pieces._asdict()
         if runner.traces:
-            state = start.repeat(pieces.count // start.shape[1], 1) if pieces.count else start
+            state = start.repeat(pieces.number // start.shape[1], 1) if pieces.number else start
             runner.backward_kernel(arguments | {"state": state.ravel()})
             return state
         message = runner.zeros.repeat(start.shape[1], 1)

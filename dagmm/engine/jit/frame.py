@@ -217,8 +217,8 @@ class Frame:
         source, lanes = self.source, self.layout.lanes
         source.array("firsts", "int64")
         source.array("lengths", "int64")
-        with source.block(f"for group in range(0, {source.integer('count')}, {lanes})"):
-            source.line(f"filled = min({lanes}, count - group)" if lanes > 1 else "filled = 1")
+        with source.block(f"for group in range(0, {source.integer('number')}, {lanes})"):
+            source.line(f"filled = min({lanes}, number - group)" if lanes > 1 else "filled = 1")
             yield
 
     @contextmanager

@@ -77,7 +77,9 @@ class JitRunner:
             lanes,
         )
         work = sum(terms.cells.size for s, terms in self.tables.sparse.items() if s in plan.steps)
-        self.most_rows, self.block_rows, self.share_rows = _block_sizes(self.layout, work)
+        self.most_rows, self.block_rows, self.share_rows = _block_sizes(
+            self.layout, work, program.width
+        )
 
     @classmethod
     def of(cls, program: Program, many: bool, arithmetic: Arithmetic | None = None) -> JitRunner:
@@ -164,7 +166,7 @@ class JitRunner:
 
 
 @lru_cache(maxsize=512)
-def _block_sizes(layout: Layout, sparse_work: int) -> tuple[int, int, int]:
+def _block_sizes(layout: Layout, sparse_work: int, width: int) -> tuple[int, int, int]:
     """Return `most_rows`, `block_rows` and `share_rows`."""
     plan, two_way = layout.plan, layout.query.two_way
     slots = zip(plan.slots, layout.slots, strict=True)
@@ -173,7 +175,7 @@ def _block_sizes(layout: Layout, sparse_work: int) -> tuple[int, int, int]:
     work = sparse_work + sum(
         plan.usual_size(s.clique) for s in plan.steps if s not in layout.sparse
     )
-    most = max(1, min(_MOST_ENTRIES // entries, _MOST_WORK // work))
+    most = max(1, min(_MOST_ENTRIES // max(entries, width), _MOST_WORK // work))
     share = _SHARE_WORK // ((work + 32 * held + 128) * (1 + two_way)) + 1
     return most, min(max(_CACHED_ENTRIES // entries, 2048), most), share
 

@@ -133,7 +133,7 @@ class Windows:
         runner, pieces = self.runner, Pieces.joined_at(cuts, batch.block, writes)
         first = int(cuts[0] == 0)  # the sequence's own start needs no guess
         approaches = Pieces.trials(cuts[first:-1] - self.warm_up, self.warm_up)
-        guessed = batch.forward(approaches, runner.ones.repeat(approaches.count, 1))[1]
+        guessed = batch.forward(approaches, runner.ones.repeat(approaches.number, 1))[1]
         if first:
             guessed = np.concatenate([runner.initial, guessed], 1)
         scores, reached = batch.forward(pieces, guessed)
@@ -142,7 +142,7 @@ class Windows:
     def _backward(self, batch: Batch, cuts: Ints, totals: Totals) -> _Ends:
         blank, last = self.runner.blank, int(cuts[-1] == batch.block.size)
         approaches = Pieces.trials(cuts[1 : len(cuts) - last], self.warm_up)
-        guessed = batch.backward(approaches, blank.repeat(approaches.count, 1), totals)
+        guessed = batch.backward(approaches, blank.repeat(approaches.number, 1), totals)
         if last:
             guessed = np.concatenate([guessed, blank], 1)
         pieces = Pieces.joined_at(cuts, batch.block, True)
