@@ -83,7 +83,10 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             failed.set()
     if errors:
         raise errors[min(errors)]
-    return results
+    # A cancelled share stays in the pool's queue for a while, and must not keep the results alive.
+    found = results.copy()
+    results.clear()
+    return found
 
 
 @cache

@@ -186,7 +186,7 @@ def test_reading_needs_little_beyond_the_codes(make):
     coded(model, data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * len(data) + 16e6
+    assert peak < 7 * len(data)
 
 
 @pytest.fixture

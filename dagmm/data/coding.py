@@ -12,7 +12,7 @@ from dagmm.data.columns import Column, blocks, is_missing, is_series, is_text
 from dagmm.data.dataset import MISSING
 from dagmm.threads import parallel_map, thread_count
 
-_MOST_THREADS = 4  # each holds a block's temporary arrays
+_MOST_THREADS = 2  # each holds a block's temporary arrays
 
 
 def encode(column: Column, code_of: Callable[[Hashable], int]) -> Ints:
@@ -30,6 +30,7 @@ def encode(column: Column, code_of: Callable[[Hashable], int]) -> Ints:
         for block, (local, values) in zip(wave, found, strict=True):
             lookup = [MISSING if is_missing(value) else code_of(value) for value in values]
             np.array([*lookup, MISSING], np.int32).take(local, out=codes[block], mode="wrap")
+        del found, local  # or they would stay in memory beside the next wave's
     return codes
 
 
