@@ -1,4 +1,4 @@
-"""Names for the arrays that the layers exchange, and flat indexes into them."""
+"""Names for the arrays that the layers exchange, their logarithms, and flat indexes into them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Rows = slice | Ints
+
+
+def logarithm(weights: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(weights)
 
 
 def unravel(flat: Ints, sizes: Sequence[int]) -> list[Ints]:

@@ -15,10 +15,9 @@ def marginal_names(definition: Definition, dataset: Dataset) -> tuple[list[str],
     discrete = [name for name in template.modelled if definition.families[name].discrete]
     hidden = [name for name in discrete if name not in dataset.columns]
     gappy = [name for name in discrete if name in dataset.gappy]
+    parents = [name for name in gappy if name not in template.childless]
     # A gappy variable's table is mostly what the data says, and can be far the largest.
-    deferred = [name for name in gappy if name not in template.childless] if hidden else []
-    names = hidden or [name for name in gappy if name not in template.childless]
-    return names or gappy or discrete, deferred
+    return (hidden, parents) if hidden else (parents or gappy or discrete, [])
 
 
 def joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:

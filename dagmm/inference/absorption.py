@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, logarithm
 from dagmm.definition import Definition
 from dagmm.graph import Factor
 from dagmm.inference.pattern import Pattern, end_weights
@@ -65,7 +65,6 @@ def absorptions(
         refs = [each.shifted(ref.at or 0) for each in own.refs]
         covered = child.repeats and ref.relative and set(refs) <= set(child.parents)
         if covered and definition.is_table(child) and child not in found:
-            with np.errstate(divide="ignore"):
-                logs = np.log(definition.params[own]["table"])
+            logs = logarithm(definition.params[own]["table"])
             found[child] = Absorbed(own, tuple(map(child.refs.index, refs)), logs)
     return found

@@ -20,7 +20,7 @@ import numpy as np
 
 from dagmm import engine as engines
 from dagmm.arguments import check_count
-from dagmm.arrays import Floats, Ints, Rows
+from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.compiler import Scope
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
@@ -29,7 +29,6 @@ from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.inference.decoding import search
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.sites import at_position
-from dagmm.inference.terms import logarithm
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
 
 Path = dict[str, Ints]

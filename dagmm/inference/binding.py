@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from dagmm.arrays import Floats, Rows
+from dagmm.arrays import Floats, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
@@ -24,7 +24,7 @@ from dagmm.inference.pattern import (
 )
 from dagmm.inference.placement import Placed, Placement, place, reach
 from dagmm.inference.sites import Where, at_position, at_sites, reader, sequence_of
-from dagmm.inference.terms import FamilyFactor, TableFactor, entry_of, logarithm
+from dagmm.inference.terms import FamilyFactor, TableFactor, entry_of
 
 _MAX_INDICATOR_TABLE = 1024
 

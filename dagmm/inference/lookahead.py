@@ -45,7 +45,7 @@ def needs_beliefs(definition: Definition, dataset: Dataset, wanted: Collection[s
     """Whether the plain forward message is not the filtered belief."""
     # A copy of a later position has no distribution until that position's row.
     return looks_ahead(definition) or any(
-        ref.at for ref in bind(definition, dataset, wanted).copies
+        ref.at for ref in bind(definition, dataset, wanted, absorb=True).copies
     )
 
 

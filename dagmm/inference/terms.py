@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints, Rows
+from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Computed, Lookup, Quadratic
@@ -17,11 +17,6 @@ from dagmm.graph import Factor, Ref
 from dagmm.inference.absorption import Absorbed
 from dagmm.inference.placement import Placed
 from dagmm.inference.sites import Where, reader, values_at
-
-
-def logarithm(weights: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(weights)
 
 
 def entry_of(

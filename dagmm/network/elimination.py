@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, logarithm
 from dagmm.engine.einsum.contract import eliminate
 from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
-from dagmm.inference.terms import logarithm
 from dagmm.limits import check_entries
 from dagmm.network.evidence import Values, relevant_nodes
 from dagmm.network.structure import Structure

@@ -10,13 +10,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.arrays import Floats, logarithm
 from dagmm.definition import Definition
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
 from dagmm.inference.pattern import end_weights
-from dagmm.inference.terms import logarithm
 from dagmm.proofs.bayes import Table, flip
 from dagmm.wording import choices, listing, show
 
