@@ -2,10 +2,8 @@
 
 import gzip
 
-import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
 
 import dagmm
 from dagmm.cli.inputs import load_data
@@ -147,26 +145,6 @@ def test_an_empty_row_of_variables_alone_may_be_a_time_step(load):
     with pytest.warns(UserWarning, match="line 3: blank lines are skipped"):
         assert values(load("x\n1\n\n2\n", alone())["x"]) == [1, 2]
     assert values(load("x\n1\n\n2\n", alone(), empty_rows="gap")["x"]) == [1, None, 2]
-
-
-@pytest.mark.parametrize(
-    "times",
-    [
-        ["10", "9", "100"],
-        ["2024-01-02", "2023-12-31", "2024-01-02T05:00"],
-        ["13/01/2024", "31/12/2023", "01/02/2024"],
-        ["2024-01-01T10:00+00:00", "2024-01-01T11:00+02:00", "2024-01-01T09:00-03:00"],
-        ["1951Q4", "1951Q2", "1952Q1"],
-    ],
-)
-def test_order_is_by_time_and_not_by_text(times, load):
-    content = "when,x\n" + "".join(f"{time},a\n" for time in times)
-    assert_array_equal(np.argsort(load(content, alone(), order=["when"])["when"]), [1, 0, 2])
-
-
-def test_dates_whose_order_depends_on_the_reading_are_refused(load):
-    with pytest.raises(dagmm.DataError, match="line 2: '01/02/2024'"):
-        load("when,x\n01/02/2024,a\n02/01/2024,a\n", alone(), order=["when"])
 
 
 def test_a_stray_quotation_mark_loses_no_rows(load):

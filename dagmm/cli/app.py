@@ -24,7 +24,8 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
         f'--given "{parent}={label}"' for parent, label in re.findall(r"'(.*?)': '?([^',]*)", m[1])
     ),
     r"\bby=False": "--one-sequence",
-    r"\bby='([^']*)'": r"--by \1",
+    r"\border=False": "--file-order",
+    r"\b(by|order)='([^']*)'": r"--\1 \2",
     r"\b(by|order|hidden|over)=(?=[ .,])": r"--\1",
     r"\binputs=\{.*\}": "--inputs FILE",
     r"^variables names": "--var names",

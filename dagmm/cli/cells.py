@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dagmm.arrays import Floats, Ints
+from dagmm.arrays import Floats
 from dagmm.cli.sheets import Sheet
 from dagmm.errors import DataError
 from dagmm.wording import listing
@@ -21,9 +21,6 @@ _NOT_NUMBERS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0} '\x{{a0}}\x{{202f}}]\d{{3}})+"
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]*|(?=[.,][0-9]))([.,][0-9]+)?([eE][-+]?[0-9]+)?")
-_DAYS = "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y"
-_DATES = ["ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S"))]
-_SORTS_AS_TEXT = re.compile(r"0000\D+0+|00:00[:.0]*|\D+0+")  # 1951Q2, 09:30, day07
 _FEWEST_MEASUREMENTS = 10
 
 
@@ -35,7 +32,11 @@ def numbers(sheet: Sheet, name: str, mark: str) -> Floats:
             return np.asarray(text.cast(pa.float64()))
         except pa.ArrowInvalid:
             pass  # Gaps, spaces or grouped digits: take the slower way.
-    text = pc.utf8_trim_whitespace(text)
+    return np.asarray(_plain_numbers(sheet, name, mark).cast(pa.float64()))
+
+
+def _plain_numbers(sheet: Sheet, name: str, mark: str) -> pa.ChunkedArray:
+    text = pc.utf8_trim_whitespace(sheet.cells.column(sheet.found[name]))
     gaps = pa.array([*_NOT_NUMBERS, *map(str.lower, sheet.dialect.missing)])
     text = pc.if_else(pc.is_in(pc.ascii_lower(text), gaps), None, text)
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
@@ -49,7 +50,7 @@ def numbers(sheet: Sheet, name: str, mark: str) -> Floats:
             "as its decimal mark. Correct it, or pass it to --missing if it marks a gap.",
         )
     digits = pc.replace_substring_regex(text, rf"[^-+\deE{mark}]", "")
-    return np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+    return pc.replace_substring(digits, ",", ".")
 
 
 def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
@@ -160,27 +161,12 @@ def identifiers(sheet: Sheet, name: str) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes[ids.cat.codes], distinct))
 
 
-def times(sheet: Sheet, name: str) -> Floats | Ints:
-    """Return numbers that sort a column of numbers or dates in time order."""
+def times(sheet: Sheet, name: str) -> Any:
+    """Return a column of times as text for the library, with any numbers written plainly."""
     try:
-        return numbers(sheet, name, decimal_mark(sheet, [name]))
+        return _plain_numbers(sheet, name, decimal_mark(sheet, [name]))
     except DataError:
-        text = pc.utf8_trim_whitespace(sheet.cells.column(sheet.found[name])).to_pandas()
-    codes, distinct = text.factorize()
-    readings = [pd.to_datetime(distinct, format=f, utc=True, errors="coerce") for f in _DATES]
-    orders = [pd.factorize(dates, sort=True)[0] for dates in readings if not dates.hasnans]
-    # 01/02/2024 may be read either way, so long as the rows come out in the same order.
-    if orders and all(np.array_equal(order, orders[0]) for order in orders):
-        return orders[0][codes]
-    shapes = distinct.str.replace(r"\d", "0", regex=True).unique()
-    if not orders and len(shapes) == 1 and _SORTS_AS_TEXT.fullmatch(shapes[0]):
-        return pd.factorize(distinct, sort=True)[0][codes]
-    row = int(min(readings, key=lambda dates: dates.isna().sum()).isna()[codes].argmax())
-    raise sheet.error(
-        row,
-        f"{text[row][:60]!r} in column {name!r} cannot be put in time order without guessing. Use "
-        "numbers or dates like 2024-01-31, or leave out --order if the rows are in order.",
-    )
+        return sheet.cells.column(sheet.found[name])
 
 
 def typed(texts: Sequence[str]) -> Sequence[Hashable]:

@@ -25,6 +25,7 @@ def load_data(
     order: Sequence[str] = (),
     hidden: Sequence[str] = (),
     one_sequence: bool = False,
+    file_order: bool = False,
     **dialect: Any,
 ) -> Loaded:
     """Read the file `data`. The other arguments are the command's options of the same names."""
@@ -56,4 +57,5 @@ def load_data(
             elif name in order:
                 columns[name] = cells.times(sheet, name)
     grouping = list(by) or (False if one_sequence else None)
-    return Loaded(sheet, columns, {"by": grouping, "order": list(order) or None, "hidden": hidden})
+    sorting = list(order) or (False if file_order else None)
+    return Loaded(sheet, columns, {"by": grouping, "order": sorting, "hidden": hidden})

@@ -77,6 +77,7 @@ data = _together(
     names("--by", "The columns that tell sequences apart.", "COLUMNS"),
     click.option("--one-sequence", is_flag=True, help="Ignore a column named 'sequence'."),
     names("--order", "The columns that put a sequence's rows in time order.", "COLUMNS"),
+    click.option("--file-order", is_flag=True, help="Keep the rows' order, whatever dates say."),
     names("--hidden", "Variables to treat as unobserved, even if DATA has them."),
     click.option("--missing", multiple=True, metavar="TEXT", help="A label that marks a gap."),
     click.option(

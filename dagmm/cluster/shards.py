@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from dask import delayed
 from dask.delayed import Delayed
+from dask.utils import natural_sort_key
 
 from dagmm.arrays import Ints
 from dagmm.cluster.routes import Routes
@@ -23,11 +24,12 @@ from dagmm.data.columns import as_column
 from dagmm.data.forms import as_table
 from dagmm.data.layout import key_names, lay_out
 from dagmm.data.reading import warn_unseen
+from dagmm.data.times import read_times, text_forms
 from dagmm.declaration import with_families
 from dagmm.definition import Definition
 from dagmm.errors import DataError, FileError, Unsupported
 from dagmm.families import Family
-from dagmm.wording import choices, show
+from dagmm.wording import choices, listing, show
 
 
 @dataclass(frozen=True)
@@ -57,16 +59,26 @@ def distribute(
             "by=, or call compute() on the table first."
         )
     runner, table, by = Runner(client), _open(data), options.get("by")
-    for key in key_names(by):
+    order = key_names(options.get("order"))
+    for key in (*key_names(by), *order):
         if key not in table.columns:
-            raise DataError(f"The data has no column {show(key)}. {choices(key, table.columns)}")
-    wanted = {*key_names(by), *key_names(options.get("order")), *definition.families, "sequence"}
+            indexed = key == table.index.name
+            remedy = "Call reset_index() first." if indexed else choices(key, table.columns)
+            raise DataError(f"The data has no column {show(key)}. {remedy}")
+    wanted = {*key_names(by), *order, *definition.families, "sequence"}
     wanted.update(c for family in definition.families.values() for c in family.columns or ())
     others = [column for column in table.columns if column not in wanted]
     partitions = runner.persist(table[[c for c in table.columns if c in wanted]].to_delayed())
-    layouts = runner.persist(_numbered(_lay_out, partitions, definition, by))
+    layouts = runner.persist(_numbered(_lay_out, partitions, definition, by, False))
     routes = Routes(layouts, runner.map(_census, layouts))
+    dated = [column for column in others if table.dtypes[column].kind in "MO"]
+    if dated and options.get("order") is None:  # One partition shows whether they run backwards.
+        glance = table[[*key_names(by), *dated]].partitions[0].to_delayed()
+        runner.map(_census, _numbered(_lay_out, glance, definition, by, None))
     frames = runner.persist(routes.to_shards(partitions))
+    for key in order:
+        if key not in (*definition.families, *key_names(by)):
+            frames = _with_times(runner, frames, key)
     if learn:
         definition = _with_labels(definition, runner, frames, set(table.columns), options)
 
@@ -99,12 +111,23 @@ def _open(data: Any) -> dd.DataFrame:
         raise DataError(f"Cannot read a Dask {type(data).__name__}. Give a Dask DataFrame.")
     paths = [*map(os.fspath, data)] if isinstance(data, list | tuple) else os.fspath(data)
     try:
-        return dd.read_parquet(paths)
-    except (OSError, ValueError, IndexError) as error:
+        # Dask sorts a list by name, so one in any other order is read a file at a time.
+        at_once = isinstance(paths, str) or paths == sorted(set(paths), key=natural_sort_key)
+        tables = [dd.read_parquet(path) for path in ([paths] if at_once else paths)]
+    except (OSError, ValueError, IndexError, ImportError) as error:
         cause = error.__cause__ or error  # Dask wraps it in talk of its backends.
         raise FileError(
             f"Cannot read {show(paths)} as Parquet: {cause!r}. Check the path."
         ) from None
+    for path, table in zip(paths, tables, strict=False):
+        if not len(table.columns):
+            raise FileError(f"There is no Parquet table at {show(paths)}. Check the path.")
+        if unshared := set(table.columns) ^ set(tables[0].columns):
+            raise DataError(
+                f"Only one of {show(paths[0])} and {show(path)} has {listing(unshared)}. Give "
+                "every file the same columns."
+            )
+    return tables[0] if at_once else dd.concat(tables)
 
 
 def _numbered(function: Any, items: Sequence[Delayed], *args: Any) -> list[Delayed]:
@@ -120,15 +143,33 @@ def _in_part(function: Any, item: Any, number: int, args: Sequence[Any]) -> Any:
         raise DataError(f"In part {number} of the table, counting its own rows: {error}") from None
 
 
-def _lay_out(frame: pd.DataFrame, definition: Definition, by: Any) -> Layout:
+def _lay_out(frame: pd.DataFrame, definition: Definition, by: Any, order: Any) -> Layout:
     if not len(frame):
         return Layout(np.zeros(1, np.int64), [])
-    layout = lay_out(as_table(frame, definition.template, definition.families), by, None, None)
+    layout = lay_out(as_table(frame, definition.template, definition.families), by, None, order)
     return layout._replace(ids=layout.ids or [0], indexes=())
 
 
 def _census(layout: Layout) -> tuple[Sequence[Hashable], Ints]:
     return layout.ids or (), np.diff(layout.bounds)
+
+
+def _with_times(runner: Runner, frames: list[Delayed], name: Hashable) -> list[Delayed]:
+    """Read a column of text as times, in a form that fits every shard: one may hold the 13th."""
+    fitting = [forms for forms in runner.map(_forms, frames, name) if forms is not None]
+    if not fitting:
+        return frames
+    return runner.persist(_numbered(_timed, frames, name, set.intersection(*fitting)))
+
+
+def _forms(frame: pd.DataFrame, name: Hashable) -> set[str] | None:
+    return text_forms(as_column(frame[name]))
+
+
+def _timed(frame: pd.DataFrame, name: Hashable, forms: Collection[str]) -> pd.DataFrame:
+    timed = frame.copy(deep=False)
+    timed[name] = read_times(as_column(frame[name]), name, forms).values
+    return timed
 
 
 def _with_labels(

@@ -73,6 +73,32 @@ def is_text(column: Column) -> bool:
     return not objects and isinstance(column.dtype, nw.String)
 
 
+def category_order(column: Column) -> list[Any] | None:
+    """Return the categories of a column that gives them an order."""
+    if not is_series(column):
+        return None
+    import narwhals as nw
+
+    if isinstance(column.dtype, nw.Enum):
+        return list(column.dtype.categories)
+    native = column.to_native()
+    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):  # pandas, holding Arrow's column
+        native = native.array.__arrow_array__()
+    if not getattr(getattr(native, "type", None), "ordered", False):
+        return None
+    return _widest([chunk.dictionary.to_pylist() for chunk in native.chunks])
+
+
+def _widest(orders: Sequence[list[Any] | None]) -> list[Any] | None:
+    """Return the order of which all the others are parts, if there is one."""
+    widest = max(orders, key=lambda order: len(order or ()), default=None)
+    for order in orders:
+        rest = iter(widest or ())
+        if order is None or not all(category in rest for category in order):
+            return None
+    return widest
+
+
 def as_list(column: Column) -> list[Any]:
     if isinstance(column, np.ndarray):
         return column.tolist()
@@ -96,6 +122,11 @@ def concatenate(parts: Sequence[Any]) -> Column:
         if kinds != {np.ndarray} and set(map(type, columns)) == {np.ndarray}:
             return concatenate(columns)
         parts = list(map(as_list, columns))
+        if categories := _widest(list(map(category_order, columns))):
+            import pandas as pd
+
+            joined = pd.Categorical(list(chain.from_iterable(parts)), categories, ordered=True)
+            return as_column(pd.Series(joined))
     return list(chain.from_iterable(parts))
 
 

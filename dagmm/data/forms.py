@@ -8,8 +8,9 @@ import numpy as np
 
 from dagmm.data.columns import as_column
 from dagmm.data.joining import join_columns, join_tables
+from dagmm.data.remote import looks_like_path
 from dagmm.data.tables import FORMS, Families, Table, is_table, pandas_index, single_table
-from dagmm.errors import DataError
+from dagmm.errors import DataError, FileError
 from dagmm.families import Family
 from dagmm.graph import Template
 from dagmm.wording import listing, show
@@ -24,14 +25,28 @@ def as_table(data: Any, template: Template, families: Families) -> Table:
             return join_tables(list(data), template, families)
         name = _bare_name(template)
         if _holds_sequences(data, families[name]):
+            _refuse_paths(data, name, families[name])
             return join_columns(name, list(data))
     elif not isinstance(data, np.ndarray) and is_table(data):
         return single_table(data, template, families)
     column = as_column(data)
     if column is None:
         raise DataError(f"Cannot read {show(data)} as data. {FORMS}")
-    columns = {_bare_name(template): column}
+    name = _bare_name(template)
+    if isinstance(column, str):
+        _refuse_paths([column], name, families[name])
+    columns = {name: column}
     return Table(columns, len(column), columns.__getitem__, indexes=pandas_index(data))
+
+
+def _refuse_paths(texts: Any, name: str, family: Family) -> None:
+    """Refuse to read the names of files as strings of symbols, unless the labels spell them."""
+    if all(map(looks_like_path, texts)) and not set("".join(texts)) <= set(family.labels or ()):
+        raise FileError(
+            f"{show(texts[0])} looks like a path, but is neither a Parquet file nor a folder named "
+            "with a slash. Check the path; load any other file first, as with pandas.read_csv; or "
+            f"if these are symbols, name their variable, as in {{{name!r}: text}}."
+        )
 
 
 def _bare_name(template: Template) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -10,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from dagmm.data.columns import Column, concatenate
-from dagmm.data.tables import FORMS, Families, Table, is_table, pandas_index, single_table
+from dagmm.data.tables import (
+    FORMS,
+    Families,
+    Table,
+    find_dates,
+    is_table,
+    pandas_index,
+    single_table,
+)
 from dagmm.errors import DataError
 from dagmm.graph import Template
 from dagmm.wording import listing
@@ -21,11 +30,12 @@ def join_columns(name: str, parts: Sequence[Any]) -> Table:
         lengths = np.fromiter(map(len, parts), np.int64, len(parts))
     except TypeError:
         raise DataError(f"The list mixes sequences with single values. {FORMS}") from None
-    return Table((name,), int(lengths.sum()), partial(_joined, parts), lengths)
+    indexes = [part.index for part in parts] if all(map(pandas_index, parts)) else ()
+    return Table((name,), int(lengths.sum()), partial(_joined, parts), lengths, indexes)
 
 
 def join_tables(items: Sequence[Any], template: Template, families: Families) -> Table:
-    if set(map(type, items)) == {dict} and (table := _join_plain_dicts(items, template)):
+    if set(map(type, items)) == {dict} and (table := _join_plain_dicts(items, template, families)):
         return table
     if not all(map(is_table, items)):
         raise DataError(f"The list mixes tables with other things. {FORMS}")
@@ -43,7 +53,14 @@ def join_tables(items: Sequence[Any], template: Template, families: Families) ->
     indexes = [index for part in parts for index in part.indexes]
     names = dict.fromkeys(name for header in headers for name in header)
     complete = len(indexes) == len(parts)
-    return Table(names, int(lengths.sum()), fetch, lengths, indexes if complete else (), headers)
+    rows, kept = int(lengths.sum()), indexes if complete else ()
+
+    def dates() -> dict[Hashable, Column]:
+        with suppress(DataError):  # Columns that nothing uses need not be alike.
+            return {name: fetch(name) for name in parts[lengths.argmax()].dates()}
+        return {}
+
+    return Table(names, rows, fetch, lengths, kept, headers, dates)
 
 
 def _join_pandas(items: Sequence[Any], template: Template, families: Families) -> Table | None:
@@ -57,7 +74,7 @@ def _join_pandas(items: Sequence[Any], template: Template, families: Families) -
     return table
 
 
-def _join_plain_dicts(items: Sequence[Any], template: Template) -> Table | None:
+def _join_plain_dicts(items: Sequence[Any], template: Template, families: Families) -> Table | None:
     """Join dicts of like arrays a column at a time, which spares a `Table` for each."""
     if len(set(map(tuple, items))) > 1 or not items[0]:
         return None
@@ -72,9 +89,12 @@ def _join_plain_dicts(items: Sequence[Any], template: Template) -> Table | None:
         return None
     if others:
         return None
-    return Table(
-        columns, sum(lengths), lambda name: _joined(columns[name], name), np.array(lengths)
-    )
+
+    def fetch(name: Hashable) -> Column:
+        return _joined(columns[name], name)
+
+    dates = partial(find_dates, columns, families, items[0].__getitem__, fetch)
+    return Table(columns, sum(lengths), fetch, np.array(lengths), dates=dates)
 
 
 def _joined(parts: Sequence[Any], name: Hashable) -> Column:

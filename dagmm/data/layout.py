@@ -10,12 +10,18 @@ import numpy as np
 
 from dagmm.arrays import Ints
 from dagmm.data.coding import factorize, recode
-from dagmm.data.columns import Column, as_column, as_floats, blocks, is_series, is_text
+from dagmm.data.columns import Column, as_column, as_floats, blocks, is_text
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.data.tables import Table
+from dagmm.data.times import read_times, runs_backwards
+from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.threads import parallel_map
 from dagmm.wording import choices, show
+
+_INDEX = object()  # stands for a pandas index among the names of columns
+_GLANCE = 32
+"""Rows, evenly spread, that show which way a column of dates runs."""
 
 
 class Layout(NamedTuple):
@@ -69,7 +75,7 @@ def _hashable(values: Iterable[Any]) -> bool:
 
 
 def lay_out(table: Table, by: Any, lengths: Any, order: Any) -> Layout:
-    """Cut a table into sequences, and put each in time order."""
+    """Cut a table into sequences, and put each in time order. `order=False` trusts the rows'."""
     if not table.rows:
         raise DataError("The data is empty. Give at least one row.")
     keys = key_names(by)
@@ -84,9 +90,12 @@ def lay_out(table: Table, by: Any, lengths: Any, order: Any) -> Layout:
         bounds = _cut(table.lengths if lengths is None else lengths, table.rows)
     else:
         bounds = np.array((0, table.rows), np.int64)
+    layout = Layout(bounds, ids, rows, table.indexes)
     if order is not None:
-        rows = _sort(table, key_names(order), Layout(bounds, ids, rows))
-    return Layout(bounds, ids, rows, table.indexes)
+        return layout._replace(order=_sort(table, key_names(order), layout))
+    _check_index(layout)
+    _check_dates(table, layout)
+    return layout
 
 
 def check_sequence_column(table: Table, layout: Layout) -> None:
@@ -189,40 +198,61 @@ def _sort(table: Table, names: list[Hashable], layout: Layout) -> Ints | None:
     """Return the order that sorts each sequence by some columns. Equal times keep their order."""
     if not names:
         return layout.order
-    times = [layout.arrange(_sortable(_key(table, name, "order"), name)) for name in names]
-    descents = np.flatnonzero(times[0][1:] < times[0][:-1]) + 1
-    if len(times) == 1 and np.isin(descents, layout.bounds).all():
+    times = [layout.arrange(read_times(_key(table, n, "order"), n).values) for n in names]
+    if len(times) == 1 and not len(_steps_back(times[0], layout)):
         return layout.order
     sequences = np.repeat(np.arange(len(layout.bounds) - 1), np.diff(layout.bounds))
     rows = np.lexsort([*reversed(times), sequences])
     return rows if layout.order is None else layout.order[rows]
 
 
-def _sortable(column: Column, name: Hashable) -> np.ndarray:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biufMm":
-        times, gaps = column, column != column
-    elif is_series(column) and _sorts_natively(column):
-        gaps = column.is_null().to_numpy()
-        times = gaps if gaps.any() else column.rank("dense").to_numpy()
-    else:
-        codes, values = factorize(column)
-        try:
-            ranks = np.argsort(sorted(range(len(values)), key=values.__getitem__))
-        except TypeError:
-            raise DataError(
-                f"Column {show(name)} mixes values that cannot be compared. Give it one type."
-            ) from None
-        times, gaps = recode(codes, ranks), codes == MISSING
-    if gaps.any():
+def _steps_back(times: np.ndarray, layout: Layout) -> Ints:
+    """Return the dataset's rows that are earlier than the row before them in their sequence."""
+    descents = np.flatnonzero(times[1:] < times[:-1]) + 1
+    return descents[~np.isin(descents, layout.bounds)] if len(descents) else descents
+
+
+def _check_index(layout: Layout) -> None:
+    """Refuse rows that a pandas index of times shows to be out of order."""
+    parts = [*map(_index_times, layout.indexes)]
+    if not parts or any(part is None for part in parts):
+        return
+    if len(back := _steps_back(layout.arrange(np.concatenate(parts)), layout)):
         raise DataError(
-            f"The time in column {show(name)} is missing at row {gaps.argmax()}. "
-            "Give every row a time, or drop the row."
+            f"The table's index goes back in time at {layout.locate(int(back[0]))}. Call "
+            "sort_index() first, mark the sequences with by= if there are several, or pass "
+            "order=False if the rows are in the order that you mean."
         )
-    return times
 
 
-def _sorts_natively(series: Column) -> bool:
-    """Whether the library knows the order: of times, or of categories that were given one."""
-    import narwhals as nw
+def _index_times(index: Any) -> Any:
+    """Return the times in an index, or in its first level that has any. Otherwise None."""
+    for level in map(index.get_level_values, range(index.nlevels)):
+        level = getattr(level, "start_time", level)  # of periods
+        if level.dtype.kind in "Mm":
+            return level.to_numpy(f"{level.dtype.kind}8[us]").view("m8[us]")
+    return None
 
-    return series.dtype.is_temporal() or isinstance(series.dtype, nw.Enum)
+
+def _check_dates(table: Table, layout: Layout) -> None:
+    """Refuse a table whose dates all run newest first, as many exports do."""
+    columns = dict(table.dates())
+    index = layout.indexes[0] if len(layout.indexes) == 1 else None
+    if index is not None and index.dtype.kind == "O" and DATE_LIKE.search(str(index[0])[:40]):
+        columns[_INDEX] = as_column(index.to_series())
+    if not columns:
+        return
+    longest = int(np.diff(layout.bounds).argmax())
+    first, stop = layout.bounds[longest : longest + 2]
+    rows: Ints = np.unique(np.linspace(first, stop - 1, _GLANCE).astype(np.int64))
+    rows = rows if layout.order is None else layout.order[rows]
+    backwards = {name: runs_backwards(_take(column, rows)) for name, column in columns.items()}
+    names = [name for name, answer in backwards.items() if answer]
+    if names and False not in backwards.values():
+        where, remedy = f"column {show(names[0])}", f"Pass order={names[0]!r} to sort the rows"
+        if names[0] is _INDEX:
+            where, remedy = "the index", "Reverse the rows with iloc[::-1]"
+        raise DataError(
+            f"The dates in {where} run newest first, but rows are read from the top. {remedy}, "
+            "or pass order=False to read them as they are."
+        )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Sized
-from itertools import chain
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from dagmm.arrays import Ints
 from dagmm.data.columns import Column, as_column
+from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.graph import Template
@@ -18,6 +22,7 @@ from dagmm.wording import listing
 Families = Mapping[str, Family]
 
 FORMS = "Give a DataFrame, a dict of columns, an array, a string of symbols, or a list of those."
+_DATE_COLUMNS = 8  # Tables lead with their dates, and a wide one must not cost a look at each.
 
 
 class Table:
@@ -28,6 +33,7 @@ class Table:
         headers: the names in each kind of part, if the table was joined from a list.
         lengths: the rows of each part, if the table was joined from a list.
         indexes: the pandas index of each part, if all have one.
+        dates: returns the columns that begin with a date and hold no variable.
     """
 
     def __init__(
@@ -38,8 +44,9 @@ class Table:
         lengths: Ints | None = None,
         indexes: Sequence[Any] = (),
         headers: Collection[Collection[Hashable]] = (),
+        dates: Callable[[], Mapping[Hashable, Column]] = dict,
     ) -> None:
-        self.names, self.rows, self.column = names, rows, fetch
+        self.names, self.rows, self.column, self.dates = names, rows, fetch, dates
         self.lengths, self.indexes, self.headers = lengths, indexes, headers or (names,)
 
 
@@ -66,12 +73,30 @@ def single_table(data: Any, template: Template, families: Families) -> Table:
         raise DataError(
             f"The table has two columns of one name among {listing(data.columns)}. Rename one."
         ) from None
-    return Table(
-        frame.columns,
-        len(frame),
-        lambda name: as_column(frame.get_column(name).to_native()),
-        indexes=pandas_index(data),
-    )
+    names = frame.columns
+
+    def fetch(name: Any) -> Column:
+        return as_column(frame.get_column(name).to_native())
+
+    dates = partial(find_dates, names, families, data.__getitem__, fetch)
+    return Table(names, len(frame), fetch, indexes=pandas_index(data), dates=dates)
+
+
+def find_dates(
+    names: Iterable[Hashable],
+    families: Families,
+    peek: Callable[[Any], Any],
+    fetch: Callable[[Any], Column],
+) -> dict[Hashable, Column]:
+    """Return the columns that begin with a date. `peek` gives a column without converting it."""
+    found = {}
+    for name in islice((name for name in names if name not in families), _DATE_COLUMNS):
+        values = peek(name)
+        first = next(iter(values), None) if _is_sized(values) else None
+        if not isinstance(first, Number) and DATE_LIKE.search(str(first)[:40]):
+            with suppress(DataError):  # A dict's unused columns may have any length.
+                found[name] = fetch(name)
+    return found
 
 
 def _from_mapping(data: Mapping[Any, Any], template: Template, families: Families) -> Table:
@@ -104,7 +129,8 @@ def _from_mapping(data: Mapping[Any, Any], template: Template, families: Familie
             )
         return column
 
-    return Table(data, rows, fetch, indexes=pandas_index(data[ruler]))
+    dates = partial(find_dates, data, families, data.__getitem__, fetch)
+    return Table(data, rows, fetch, indexes=pandas_index(data[ruler]), dates=dates)
 
 
 def _is_sized(value: Any) -> bool:
