@@ -1,6 +1,7 @@
 """The commands give the library's answers, and fail without a traceback or a damaged file."""
 
 import io
+import os
 import subprocess
 import sys
 
@@ -225,3 +226,38 @@ def test_a_closed_pipe_is_no_error_message(folder):
         assert process.stdout.read(9) == b"o,s=0,s=1"
         process.stdout.close()
         assert process.stderr.read() == b""
+    assert process.returncode == 0
+
+
+def test_the_verdict_survives_a_closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "dagmm", "equiv", HMM, HMMSDO]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped():
+    command = [sys.executable, "-m", "dagmm", "explain", HMM.replace("s", "σ")]
+    environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    result = subprocess.run(command, capture_output=True, check=True, env=environment)
+    assert rb"P(\u03c3[0])" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["drawn.csv", "drawn.tsv"])
+def test_a_label_is_never_written_as_a_formula_and_reads_back(name):
+    live, plain = ["=2+2", "'=2+2", "@A1", "-A1", "+f(1)", " =1"], ["+", "-", "-1.5", "'", "a=b"]
+    model = dagmm.Model("P(`=o`[t])", {"=o": live + plain}, {"P(`=o`[t])": np.full(11, 1 / 11)})
+    model.save("m.json")
+    run("sample", "m.json", "-n", "200", "--seed", "0", "-o", name)
+    written = pd.read_csv(name, sep="\t" if "tsv" in name else ",", dtype=str)
+    assert set(written["'=o"]) == {*(f"'{label}" for label in live), *plain}
+    expected = model.log_likelihood(model.sample(200, seed=0))
+    assert float(run("score", "m.json", name).stdout) == pytest.approx(expected, rel=1e-12)
+
+
+def test_decoded_labels_are_escaped_but_a_files_own_cells_are_not():
+    dagmm.Model(HMM, {"s": ["=a", "=b"], "o": 2}).randomize(0).save("m.json")
+    found = table(run("decode", "m.json", "-", input="o,note\n0,-x\n"))
+    assert (found["note"][0], found["s"][0][:2]) == ("-x", "'=")

@@ -8,8 +8,13 @@ import pytest
 import dagmm
 from dagmm.cli.inputs import load_data
 
-CLEAN = "id,sky,wind speed\na,sun,1.5\na,NA,-0.25\nb,café,1234.5\nb,,\n"
-GERMAN = "id;sky;wind speed\na;sun;1,5\na;NA;-0,25\nb;café;1.234,5\nb;;\n"
+CLEAN = "id,sky,wind speed\na,sun,1.5\na,None,-0.25\nb,café,1234.5\nb,,\n"
+GERMAN = "id;sky;wind speed\na;sun;1,5\na;None;-0,25\nb;café;1.234,5\nb;;\n"
+R = (
+    '"id","sky","wind speed"\n"1","a","sun",1.5\n"2","a","None",-0.25\n"3","b","café",1234.5\n'
+    '"4","b",NA,NA\n'
+)
+NOTE = "A note, with commas, of which, at times, there are, many.\nAnd lines.\n" * 20_000
 WEATHER = dagmm.Model(
     "P(s[t] | s[t-1]) P(sky[t] | s[t]) P(`wind speed`[t] | s[t])",
     {"s": 2, "wind speed": dagmm.Gaussian()},
@@ -49,6 +54,17 @@ SAVED = {
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "NA for a number": CLEAN.replace("b,,", "b,,NA"),
+    "a currency": CLEAN.replace("1.5", "$1.5")
+    .replace("-0.25", "($0.25)")
+    .replace("1234.5", '"$1,234.5"'),
+    "a currency after": GERMAN.replace("5\n", "5\xa0€\n"),
+    "a row of units": CLEAN.replace("speed\n", "speed\n,,(m/s)\n"),
+    "a separator after each row": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "R": R,
+    "R, with spaces": R.replace(",", " "),
+    "R, unquoted": R.replace('"', "").replace("NA", ""),
+    "a long note": CLEAN.replace("\n", ",note\n").replace("5,note", f'5,"{NOTE}"', 1),
+    "12,000 columns": CLEAN.replace("\n", "".join(f',"{i}"' for i in range(12_000)) + "\n"),
     "an index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -57,13 +73,13 @@ SAVED = {
 def test_a_saved_form_gives_the_clean_values(content, load):
     columns = load(content, by=["id"])
     assert values(columns["id"]) == ["a", "a", "b", "b"]
-    assert values(columns["sky"]) == ["sun", "NA", "café", None]
+    assert values(columns["sky"]) == ["sun", "None", "café", None]
     assert values(columns["wind speed"]) == [1.5, -0.25, 1234.5, None]
 
 
 def test_compression_encodings_and_parquet(load):
-    frame = pd.DataFrame({"Sky": ["sun", "NA", "café", None], "wind speed": 1.0})
-    assert load(frame.to_parquet())["sky"].to_pylist() == ["sun", "NA", "café", None]
+    frame = pd.DataFrame({"Sky": ["sun", "None", "café", None], "wind speed": 1.0})
+    assert load(frame.to_parquet())["sky"].to_pylist() == ["sun", "None", "café", None]
     assert load(gzip.compress(CLEAN.encode()), name="a.csv.gz")["sky"][2] == "café"
     assert load(CLEAN.encode("utf-16"), encoding="utf-16")["sky"][2] == "café"
     with pytest.raises(dagmm.DataError, match="--encoding"):
@@ -73,12 +89,17 @@ def test_compression_encodings_and_parquet(load):
 @pytest.mark.parametrize(
     ("cells", "labels", "expected"),
     [
-        (["07", "7", "None", "NA"], None, ["07", "7", "None", "NA"]),
+        (["07", "7", "None", "Na"], None, ["07", "7", "None", "Na"]),
         (["07", "7"], None, ["07", "7"]),
         (["1", "2", '""'], None, [1, 2, None]),
         (["1.1", "1.10"], None, ["1.1", "1.10"]),
         (["'", "#", " ", "a"], None, ["'", "#", " ", "a"]),
-        (["1.0", "1", "07", "NA"], 8, [1, 1, "07", "NA"]),
+        (["1.0", "1", "07"], 8, [1, 1, "07"]),
+        (["NA", "EU"], ["EU", "NA"], ["NA", "EU"]),
+        (["Dry", "ｄｒｙ", "WET", "damp"], ["dry", "wet"], ["dry", "dry", "wet", "damp"]),
+        (["us", "US", "Us"], ["us", "US"], ["us", "US", "Us"]),
+        (['"sit"', "NA", '"NA"', '"fly"'], None, ["sit", None, "NA", "fly"]),
+        (['"NA"', "NA"], ["EU", "NA"], ["NA", None]),
         (["7", "07"], ["07", "7"], ["7", "07"]),
         (["TRUE", "False"], [False, True], [True, False]),
         ([" a", "a"], ["a", " a"], [" a", "a"]),
@@ -90,8 +111,9 @@ def test_labels_keep_their_spelling(cells, labels, expected, load):
 
 def test_a_line_of_spaces_is_a_blank_line(load):
     for family in None, dagmm.Poisson():
-        with pytest.warns(UserWarning, match="line 3: blank lines are skipped"):
-            assert values(load("x\n1\n  \n2\n", alone(family))["x"]) == [1, 2]
+        with pytest.raises(dagmm.DataError, match=r"line 3.*--empty-rows"):
+            load("x\n1\n  \n2\n", alone(family))
+        assert values(load("x\n1\n2\n\n  \n", alone(family))["x"]) == [1, 2]
 
 
 def test_an_id_is_the_same_however_its_accent_is_stored(load):
@@ -113,8 +135,8 @@ def test_gaps_are_named_by_the_user(load):
         1,
         None,
     ]
-    with pytest.raises(dagmm.DataError, match="looks like numbers apart from 'NA'"):
-        load("x\nNA\n" + "\n".join(map(str, range(20))), alone())
+    with pytest.raises(dagmm.DataError, match="looks like numbers apart from 'lost'"):
+        load("x\nlost\n" + "\n".join(map(str, range(20))), alone())
 
 
 def test_a_comma_is_not_guessed(load):
@@ -142,8 +164,9 @@ def test_an_empty_row_of_variables_alone_may_be_a_time_step(load):
         load(content)
     assert values(load(content, empty_rows="gap")["wind speed"]) == [1, None, 2]
     assert values(load(content, empty_rows="skip")["wind speed"]) == [1, 2]
-    with pytest.warns(UserWarning, match="line 3: blank lines are skipped"):
-        assert values(load("x\n1\n\n2\n", alone())["x"]) == [1, 2]
+    with pytest.raises(dagmm.DataError, match=r"line 3.*--empty-rows"):
+        load("x\n1\n\n2\n", alone())
+    assert values(load("x\n1\n\n2\n", alone(), empty_rows="skip")["x"]) == [1, 2]
     assert values(load("x\n1\n\n2\n", alone(), empty_rows="gap")["x"]) == [1, None, 2]
 
 
@@ -168,9 +191,60 @@ def test_a_stray_quotation_mark_loses_no_rows(load):
         (CLEAN + "Total,,1235.75\n", "line 6: 'Total'"),
         (CLEAN + ",sun,2\n", "line 6: column 'id' is empty"),
         ("id,Sky,SKY\n1,2,3\n", "columns 2 and 3 could both be 'sky'"),
+        (CLEAN + CLEAN, "line 6: the header comes again"),
+        (CLEAN.replace("1.5", "$1.5").replace("-0", "£0"), "line 3: '£0.25'"),
+        (R.replace('"b",NA', "NA,NA"), "line 5: column 'id' is empty"),
+        ("id,sky,wind speed\n1,sun,1,5\n2,sun,2,5\n", "has 4 cells.*row names"),
+        ("id,sky,wind speed\nx,y,calm\na,sun,1\n", "line 2.*--header-rows 2"),
         (b"PAR1 cut short PAR1", "cannot be read"),
     ],
 )
 def test_what_cannot_be_read_is_named(content, message, load):
     with pytest.raises(dagmm.DataError, match=message):
         load(content, by=["id"])
+
+
+@pytest.mark.parametrize("mark", ["NA", "N/A", "NaN", "nan", "null", "NULL"])
+@pytest.mark.parametrize("other", ["sit", '"a,b"', "1"])
+def test_an_unquoted_mark_among_labels_is_not_guessed(mark, other, load):
+    content = f"t,x\n1,{other}\n2,{mark}\n"
+    with pytest.raises(dagmm.DataError, match=r"line 3.*--missing.*--not-missing"):
+        load(content, alone())
+    assert values(load(content, alone(), missing=(mark,))["x"])[1] is None
+    assert values(load(content, alone(), not_missing=(mark,))["x"])[1] == mark
+
+
+def test_a_quoted_header_shows_that_na_among_numbered_labels_is_a_gap(load):
+    assert values(load('"x"\n"1",2\n"2",NA\n"3",1\n', alone())["x"]) == [2, None, 1]
+
+
+def test_parquet_is_matched_to_labels_and_gaps_as_text_is(load):
+    model = dagmm.Model("P(x[t]) P(y[t])", {"x": ["dry", "wet"], "y": dagmm.Gaussian()})
+    frame = pd.DataFrame({"x": ["Dry", "?", None], "y": pd.array([1, -999.9, 2], "float32")})
+    for content in frame.to_parquet(), frame.to_csv().replace(".9", ".90"):
+        columns = load(content, model, missing=("?", "-999.9"))
+        assert values(columns["x"]) == ["dry", None, None]
+        assert values(columns["y"]) == [1, None, 2]
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("Price,x,y\nTicker,ACME,ACME\nDate,,", {}),
+        ("Date,x,y\n,ACME,ACME", {}),
+        ("Date,x,y\nUTC,°C,m/s", {}),
+        ("Date,x,y\n1,2,3", {"header_rows": 2}),
+    ],
+)
+def test_further_rows_of_a_header_are_not_data(header, options, load):
+    content = f"{header}\n2024-01-02,5,6\n2024-01-03,7,8\n"
+    columns = load(content, alone(), order=["Date"], **options)
+    assert values(columns["x"]) == [5, 7]
+    assert columns["Date"].to_pylist() == ["2024-01-02", "2024-01-03"]
+
+
+def test_a_first_row_of_failures_is_not_taken_for_the_header(load):
+    for content in "x,y\nERR,ERR\n1,2\n", "day,x\n2024-01-01,ERR\n2024-01-02,1\n":
+        with pytest.raises(dagmm.DataError, match=r"line 2.*ERR"):
+            load(content, alone(dagmm.Gaussian()))
+        assert values(load(content, alone(dagmm.Gaussian()), missing=("ERR",))["x"]) == [None, 1]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import io
+import os
 import re
+import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -23,6 +27,8 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bgiven=\{(.*)\}": lambda m: " ".join(
         f'--given "{parent}={label}"' for parent, label in re.findall(r"'(.*?)': '?([^',]*)", m[1])
     ),
+    r"(?:dagmm\.)?VonMises\(degrees=True\)": "--var NAME=vonmises:degrees=true",
+    r"(?:dagmm\.)?Input\(labels\)": "--var NAME=input:labels=A,B",
     r"\bby=False": "--one-sequence",
     r"\border=False": "--file-order",
     r"\b(by|order)='([^']*)'": r"--\1 \2",
@@ -43,6 +49,11 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -50,11 +61,23 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except DagmmError as error:
                 raise _Failure(_reworded(_located(str(error), ctx.meta.get("sheet")))) from None
+            except BrokenPipeError:  # The reader has all that it wants, as `head` has.
+                _discard_output()
+                ctx.exit(ctx.meta.get("status", 0))
+            except OSError as error:
+                _discard_output()
+                raise _Failure(f"Cannot read or write: {error}.") from None
             except MemoryError:
                 raise _Failure("Out of memory. Use less data or fewer states.") from None
             except KeyboardInterrupt:
                 click.echo("Interrupted.", err=True)
                 ctx.exit(130)
+
+
+def _discard_output() -> None:
+    """Keep Python from failing once more as it flushes standard output at exit."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _located(message: str, sheet: Any) -> str:
@@ -72,7 +95,8 @@ def _reworded(message: str) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {_reworded(str(message))}", err=True)
+    with suppress(BrokenPipeError):  # The work goes on though nobody reads its warnings.
+        click.echo(f"Warning: {_reworded(str(message))}", err=True)
 
 
 @click.group(

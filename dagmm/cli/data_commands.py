@@ -63,7 +63,7 @@ def score(model: str, per: Any, engine: str, output: str | None, **arguments: An
     import pandas as pd
 
     from dagmm.cli.models import open_model, write_text
-    from dagmm.cli.outputs import beside, write_table
+    from dagmm.cli.outputs import write_beside
 
     fitted = open_model(model)
     sheet, columns, layout = _load(fitted, arguments)
@@ -71,12 +71,11 @@ def score(model: str, per: Any, engine: str, output: str | None, **arguments: An
     if per is None:
         write_text(f"{scores!r}\n", output)
         return
-    cells = sheet.cells
     if per == "sequence":
         keys = pd.DataFrame({name: columns[name] for name in layout["by"] or ()})
         firsts = np.flatnonzero(~keys.duplicated()) if layout["by"] else [0]
-        cells = cells.take(firsts).select([sheet.found[name] for name in keys])
-    write_table(beside(cells, pd.DataFrame({"log_likelihood": scores}), "_new"), output)
+        sheet.cells = sheet.cells.take(firsts).select([sheet.found[name] for name in keys])
+    write_beside(sheet, pd.DataFrame({"log_likelihood": scores}), "_new", output)
 
 
 @click.command()
@@ -93,12 +92,12 @@ def decode(
     A variable whose name is already a column's is written as NAME_decoded.
     """
     from dagmm.cli.models import open_model
-    from dagmm.cli.outputs import beside, write_table
+    from dagmm.cli.outputs import write_beside
 
     fitted = open_model(model)
     sheet, columns, layout = _load(fitted, arguments)
     best = fitted.decode(columns, variables or None, engine=engine, **layout)
-    write_table(beside(sheet.cells, best.to_frame(), "_decoded"), output)
+    write_beside(sheet, best.to_frame(), "_decoded", output)
 
 
 @click.command()
@@ -113,12 +112,12 @@ def smooth(model: str, causal: bool, engine: str, output: str | None, **argument
     The new columns are named VARIABLE=LABEL.
     """
     from dagmm.cli.models import open_model
-    from dagmm.cli.outputs import beside, write_table
+    from dagmm.cli.outputs import write_beside
 
     fitted = open_model(model)
     sheet, columns, layout = _load(fitted, arguments)
     posterior = (fitted.filter if causal else fitted.smooth)(columns, engine=engine, **layout)
-    write_table(beside(sheet.cells, posterior.to_frame(), "_new"), output)
+    write_beside(sheet, posterior.to_frame(), "_new", output)
 
 
 @click.command()

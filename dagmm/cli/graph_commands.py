@@ -92,8 +92,9 @@ def equiv(
             verdict = dagmm.same_distribution(a, b, over or None)
         else:
             verdict = dagmm.same_independencies(a, b)
+    status = click.get_current_context().meta["status"] = 0 if verdict else 1  # even if unread
     click.echo(verdict)
-    raise SystemExit(0 if verdict else 1)
+    raise SystemExit(status)
 
 
 @click.command()

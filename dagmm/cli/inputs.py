@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dagmm.cli import cells
-from dagmm.cli.sheets import Dialect, Sheet, read_sheet
+from dagmm.cli.headers import Dialect
+from dagmm.cli.sheets import Sheet, read_sheet
 from dagmm.definition import Definition
 
 
@@ -39,15 +40,17 @@ def load_data(
     names = dict(enumerate(sheet.cells.column_names)) | {i: n for n, i in sheet.found.items()}
     # Columns that the model does not use go along, so that it can point out a misspelt one.
     columns = {name: sheet.cells.column(number) for number, name in names.items()}
-    if sheet.separator:
-        ignored = {c for name in hidden if name in families for c in families[name].columns or ()}
-        read = [name for name in sheet.found if name in families.keys() - {*hidden, *ignored}]
-        real = [name for name in read if not families[name].discrete]
+    ignored = {c for name in hidden if name in families for c in families[name].columns or ()}
+    read = sheet.found.keys() & families.keys() - {*hidden, *ignored}
+    if sheet.separator is None:
+        columns |= {name: cells.stored(sheet, name, families[name]) for name in read}
+    else:
+        real = [name for name in sheet.found if name in read and not families[name].discrete]
         scalar = [name for name in real if not cells.holds_vectors(sheet, name)]
         mark = cells.decimal_mark(sheet, scalar)
         for name in sheet.found:
             if name in read and families[name].discrete:
-                columns[name] = pd.Series(cells.labels(sheet, name, families[name].labels))
+                columns[name] = pd.Series(cells.labels(sheet, name, families[name]))
             elif name in scalar:
                 columns[name] = cells.numbers(sheet, name, mark)
             elif name in real:

@@ -61,7 +61,8 @@ declarations = _together(
         metavar="NAME=KIND",
         help="Declare a variable of a formula: a count of labels (s=3), labels (s=H,E,C) or a "
         "family (gaussian, mixture, poisson, gamma, vonmises, input). Options follow colons, as "
-        "in x=gaussian:columns=a,b:covariance=full or s=5:allowed=left-to-right.",
+        "in x=gaussian:columns=a,b:covariance=full, a=vonmises:degrees=true or "
+        "s=5:allowed=left-to-right.",
     ),
     click.option(
         "--condition-on",
@@ -80,6 +81,18 @@ data = _together(
     click.option("--file-order", is_flag=True, help="Keep the rows' order, whatever dates say."),
     names("--hidden", "Variables to treat as unobserved, even if DATA has them."),
     click.option("--missing", multiple=True, metavar="TEXT", help="A label that marks a gap."),
+    click.option(
+        "--not-missing",
+        multiple=True,
+        metavar="TEXT",
+        help="A label, such as NA, that looks like a gap.",
+    ),
+    click.option(
+        "--header-rows",
+        type=click.IntRange(min=1),
+        metavar="COUNT",
+        help="The rows of the header, where it is ambiguous.",
+    ),
     click.option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous."
     ),

@@ -15,17 +15,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from dagmm.cli.sheets import compression
+from dagmm.cli.escaping import escaped
+from dagmm.cli.sheets import Sheet, compression
 from dagmm.formats.files import replacing
 
 
-def beside(cells: pa.Table, results: pd.DataFrame, suffix: str) -> pa.Table:
-    """Return the input's columns and then the results, with `suffix` on a name that is taken."""
+def write_beside(sheet: Sheet, results: pd.DataFrame, suffix: str, path: str | None) -> None:
+    """Write the input's columns and then the results, with `suffix` on a name that is taken."""
+    cells = sheet.cells
     for name, column in zip(results.columns, to_arrow(results).columns, strict=True):
         while name.casefold() in map(str.casefold, cells.column_names):
             name += suffix
         cells = cells.append_column(name, column)
-    return cells.replace_schema_metadata()
+    verbatim = sheet.cells.num_columns if sheet.separator else 0
+    write_table(cells.replace_schema_metadata(), path, verbatim)
 
 
 def to_arrow(frame: pd.DataFrame) -> pa.Table:
@@ -36,10 +39,13 @@ def to_arrow(frame: pd.DataFrame) -> pa.Table:
     return pa.table([pa.array(frame[name]) for name in frame], list(map(str, frame.columns)))
 
 
-def write_table(table: pa.Table, path: str | None) -> None:
-    """Write in the format that the path's suffix names, or CSV to standard output."""
+def write_table(table: pa.Table, path: str | None, verbatim: int = 0) -> None:
+    """Write in the format that the path's suffix names, or CSV to standard output.
+
+    The first `verbatim` columns were cells of a text file already, and so are not escaped.
+    """
     if path in (None, "-"):
-        _write_text(table, sys.stdout.buffer, ",")
+        _write_text(table, sys.stdout.buffer, ",", verbatim)
         sys.stdout.buffer.flush()
         return
     suffixes = Path(str(path).lower()).suffixes[-2:]
@@ -48,11 +54,14 @@ def write_table(table: pa.Table, path: str | None) -> None:
             pyarrow.parquet.write_table(table, file)
         else:
             with pa.output_stream(file, compression(str(path))) as stream:
-                _write_text(table, stream, "\t" if ".tsv" in suffixes else ",")
+                _write_text(table, stream, "\t" if ".tsv" in suffixes else ",", verbatim)
 
 
-def _write_text(table: pa.Table, stream: IO[Any], separator: str) -> None:
-    table = pa.table([_flat(column) for column in table.columns], table.column_names)
+def _write_text(table: pa.Table, stream: IO[Any], separator: str, verbatim: int) -> None:
+    columns, names = [_flat(column) for column in table.columns], table.column_names
+    columns[verbatim:] = map(escaped, columns[verbatim:])
+    names[verbatim:] = escaped(pa.array(names[verbatim:], pa.string())).to_pylist()
+    table = pa.table(columns, names)
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
     stream.write(header.getvalue().encode())

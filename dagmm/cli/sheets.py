@@ -6,13 +6,10 @@ import csv
 import io
 import re
 import sys
-import unicodedata
-import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,28 +18,15 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dagmm.arrays import Ints
+from dagmm.cli.headers import Dialect, find_columns, find_header, name_key
 from dagmm.errors import DagmmError, DataError
 from dagmm.families import Family
 from dagmm.formats.files import read_bytes
 
-_SEPARATORS = "\t;,|"  # A lone column takes the first, and so keeps its decimal commas.
 _HEADER_LINES = 100
+_LONGEST_ROW = 2**24  # bytes; Arrow parses a block at a time, and a row must fit in one
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOTALS = {"total", "totals", "grand total", "sum"}
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says about a text file."""
-
-    encoding: str = "utf-8"
-    no_quotes: bool = False
-    empty_rows: str | None = None
-    decimal: str | None = None
-    missing: tuple[str, ...] = ()
-
-    @property
-    def quoting(self) -> Literal[0, 3]:
-        return csv.QUOTE_NONE if self.no_quotes else csv.QUOTE_MINIMAL
 
 
 @dataclass
@@ -54,6 +38,8 @@ class Sheet:
         separator: None for Parquet.
         body, first_line: the text below the header, and the line on which it starts.
         kept: which of the body's rows `cells` holds, if not all.
+        heading: the line that has the names, as written.
+        parse: reads the body again, with other options.
     """
 
     name: str
@@ -64,6 +50,18 @@ class Sheet:
     body: memoryview = field(default_factory=lambda: memoryview(b""))
     first_line: int = 0
     kept: Ints | None = None
+    heading: str = ""
+    parse: Callable[..., pa.Table] = pa.table
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells.column(self.found[name])
+
+    def unquoted(self, name: str) -> pa.ChunkedArray:
+        """Return which of a column's cells have no quotation marks round them."""
+        texts = self.column(name).unique().to_pylist()
+        # Arrow tells only by reading such a cell as null, which it does to no quoted one.
+        again = self.parse(texts, include_columns=[str(self.found[name])]).column(0)
+        return (again if self.kept is None else again.take(self.kept)).is_null()
 
     def error(self, row: int, message: str) -> DataError:
         """Return an error that names the line on which a row starts."""
@@ -77,7 +75,6 @@ class Sheet:
 
     def _lines(self) -> Iterator[int]:
         text = io.StringIO(str(self.body, "utf-8"), newline="")
-        csv.field_size_limit(2**31 - 1)
         reader = csv.reader(text, delimiter=self.separator or ",", quoting=self.dialect.quoting)
         line = self.first_line
         for cells in reader:
@@ -94,11 +91,12 @@ def read_sheet(
     `wanted` are the columns to look for. `variables` are those of them that may have gaps.
     """
     name = "standard input" if path == "-" else path
+    csv.field_size_limit(2**31 - 1)
     try:
         content = _content(path)
         if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
             cells = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
-            return Sheet(name, cells, _find(cells.column_names, wanted, name))
+            return Sheet(name, cells, find_columns(cells.column_names, wanted, name), dialect)
         content = content.decode(dialect.encoding).removeprefix("\ufeff").encode()
         sheet = _parse(name, content, wanted, dialect)
     except UnicodeError as error:
@@ -116,6 +114,7 @@ def read_sheet(
     labelled = any(variables[name].discrete for name in sheet.found if name in variables)
     _drop_empty_rows(sheet, len(data_columns) == sheet.cells.num_columns, labelled)
     _check_last_row(sheet, data_columns)
+    _check_one_header(sheet)
     return sheet
 
 
@@ -130,66 +129,13 @@ def _content(path: str) -> bytes:
     return pa.input_stream(pa.py_buffer(content), codec).read() if codec else content
 
 
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def _find(header: Sequence[str], wanted: Collection[str], file: str) -> dict[str, int]:
-    """Match names to columns: as spelt, or else whatever the case and spacing."""
-    header = [cell.strip() for cell in header]
-    found: dict[str, int] = {}
-    for name in wanted:
-        matches = [i for i, cell in enumerate(header) if cell == name] or [
-            i for i, cell in enumerate(header) if _key(cell) == _key(name) and cell not in wanted
-        ]
-        if len(matches) > 1:
-            raise DataError(
-                f"{file}: columns {matches[0] + 1} and {matches[1] + 1} could both be {name!r}. "
-                "Rename one."
-            )
-        if matches and matches[0] not in found.values():
-            found[name] = matches[0]
-    return found
-
-
-def _header(
-    name: str, lines: Sequence[bytes], wanted: Collection[str], dialect: Dialect
-) -> tuple[int, str, list[str]]:
-    """Return the line that holds most of the wanted names, its separator and its cells."""
-    keys = {_key(name) for name in wanted}
-    texts = {n: line.decode(errors="replace").rstrip("\r\n") for n, line in enumerate(lines)}
-    candidates = []
-    for separator in _SEPARATORS:
-        rows = [(n, _split(text, separator, dialect)) for n, text in texts.items() if text.strip()]
-        for at, (number, cells) in enumerate(rows):
-            if matches := keys.intersection(map(_key, cells)):
-                # Data can spell `s` or `sequence` by chance, so of such lines the first is taken.
-                names = sum(len(key) > 1 for key in matches - {"sequence"})
-                fits = any(len(below) == len(cells) for _, below in rows[at + 1 : at + 4])
-                shape = (fits, len(cells), all(cells[1:])) if names else ()
-                rank = names, shape, -number
-                candidates.append((rank, (number, separator, cells)))
-    if not candidates:
-        first = next(filter(None, map(str.strip, texts.values())), "")
-        raise DataError(
-            f"{name} has no header that names any of {', '.join(map(repr, wanted))}. "
-            + (f"It starts with {first[:120]!r}. " if first else "It is empty. ")
-            + "Name the columns as in the formula, separated by commas, semicolons or tabs."
-        )
-    return max(candidates, key=lambda candidate: candidate[0])[1]
-
-
-def _split(line: str, separator: str, dialect: Dialect) -> list[str]:
-    reader = csv.reader([line], delimiter=separator, quoting=dialect.quoting, skipinitialspace=True)
-    return [cell.strip() for cell in next(reader)]
-
-
 def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect) -> Sheet:
-    lines = content[: 2**20].splitlines(keepends=True)[:_HEADER_LINES]
-    number, separator, header = _header(name, lines, wanted, dialect)
-    start = sum(map(len, lines[: number + 1]))
+    lines = [line[0] for line in islice(_LINE.finditer(content), _HEADER_LINES)]
+    texts = [line.decode().rstrip("\r\n") for line in lines]
+    header, separator, heading, above = find_header(name, texts, wanted, dialect)
+    start = sum(map(len, lines[:above]))
     body = memoryview(content)[start:]
-    if not content[start : start + 2**20].strip():
+    if not re.compile(rb"\S").search(content, start):
         raise DataError(f"{name} has a header but no rows.")
     ragged = []
 
@@ -201,10 +147,13 @@ def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect)
 
     numbered = [str(i) for i in range(len(header))]
     lone = len(header) == 1  # Here an empty line comes back as null, and "" as an empty cell.
-    try:
-        cells = pyarrow.csv.read_csv(
+
+    def parse(nulls: list[str], **options: list[str]) -> pa.Table:
+        return pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=numbered, use_threads=False),
+            pyarrow.csv.ReadOptions(
+                column_names=numbered, use_threads=False, block_size=_LONGEST_ROW
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 quote_char=False if dialect.no_quotes else '"',
@@ -214,12 +163,16 @@ def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect)
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(numbered, pa.string()),
-                null_values=[""],
-                strings_can_be_null=lone,
+                null_values=nulls,
+                strings_can_be_null=bool(nulls),
                 quoted_strings_can_be_null=False,
                 check_utf8=False,
+                **options,
             ),
-        ).rename_columns(header)
+        )
+
+    try:
+        cells = parse([""] if lone else []).rename_columns(header)
     except pa.ArrowInvalid:
         if not ragged:
             raise
@@ -228,9 +181,11 @@ def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect)
         raise DataError(
             f"{name}, line {len(before.splitlines()) + 1}: {row.text[:120]!r} has "
             f"{row.actual_columns} cells, but the header has {row.expected_columns}. Remove the "
-            f"line if it is not data, and quote any cell that holds {separator!r}."
+            f"line if it is not data, quote any cell that holds {separator!r}, and give every "
+            "column a name, one of row names too."
         ) from None
-    return Sheet(name, cells, _find(header, wanted, name), dialect, separator, body, number + 2)
+    found = find_columns(header, wanted, name)
+    return Sheet(name, cells, found, dialect, separator, body, above + 1, None, heading, parse)
 
 
 def _line_start(content: bytes, line: bytes, start: int) -> int:
@@ -242,19 +197,22 @@ def _line_start(content: bytes, line: bytes, start: int) -> int:
 
 def _check_quotes(sheet: Sheet) -> None:
     """Refuse a stray quotation mark, which would fold the rows after it into one cell."""
-    separator = f"\\x{ord(sheet.separator or ','):02x}"
-    cell = f"[^\\r\\n{separator}]*"
-    whole_row = f"[\\r\\n]({cell}{separator}){{{min(sheet.cells.num_columns - 1, 1000)}}}"
+    separator = sheet.separator or ","
+    used, separators = set(sheet.found.values()), sheet.cells.num_columns - 1
     for number, column in enumerate(sheet.cells.columns):
-        pattern = r"[\r\n]" if number in sheet.found.values() else whole_row
-        row = pc.index(pc.match_substring_regex(column, pattern), True).as_py()
-        if row >= 0:
-            raise sheet.error(
-                row,
-                f"a quotation mark opens a cell that runs on over the next line: "
-                f"{column[row].as_py()[:60]!r}. Close it, or pass --no-quotes if quotation marks "
-                "are ordinary characters in this file.",
-            )
+        for row in pc.indices_nonzero(pc.match_substring_regex(column, r"[\r\n]")).to_pylist():
+            text = column[row].as_py()
+            lines = [line for line in re.split(r"[\r\n]", text)[1:] if line]
+            like_rows = sum(line.count(separator) == separators for line in lines)
+            # A second stray mark ends the cell part of the way through a row.
+            ends_alike = len(lines) == 1 and lines[0].count(separator) == number > 0
+            if number in used or ends_alike or 2 * like_rows >= max(len(lines), 1):
+                raise sheet.error(
+                    row,
+                    f"a quotation mark opens a cell that runs on over the next line: "
+                    f"{text[:60]!r}. Close it, or pass --no-quotes if quotation marks are "
+                    "ordinary characters in this file.",
+                )
 
 
 def _drop_empty_rows(sheet: Sheet, only_variables: bool, labelled: bool) -> None:
@@ -274,14 +232,11 @@ def _drop_empty_rows(sheet: Sheet, only_variables: bool, labelled: bool) -> None
         return
     rows = sheet.cells.num_rows
     if only_variables and sheet.dialect.empty_rows is None and empty[0] < rows - len(empty):
-        if len(columns) > 1:
-            raise sheet.error(
-                empty[0],
-                "every cell is empty. Pass --empty-rows gap if such a row is a time step with "
-                "nothing observed, or --empty-rows skip if it only spaces the table out.",
-            )
-        advice = "blank lines are skipped. Pass --empty-rows gap if they are missing values."
-        warnings.warn(str(sheet.error(empty[0], advice)), stacklevel=2)
+        raise sheet.error(
+            empty[0],
+            "the row is empty. Pass --empty-rows gap if such a row is a time step with nothing "
+            "observed, or --empty-rows skip if it only spaces the table out.",
+        )
     sheet.kept = np.delete(np.arange(rows), empty)
     sheet.cells = sheet.cells.take(sheet.kept)
 
@@ -293,6 +248,20 @@ def _check_last_row(sheet: Sheet, data_columns: Collection[int]) -> None:
         raise DataError(f"{sheet.name} has a header but no rows.")
     column = sheet.cells.column(0)
     text = column[last].as_py()
-    looks_so = 0 not in data_columns and _key(text).rstrip(":") in _TOTALS
+    looks_so = 0 not in data_columns and name_key(text).rstrip(":") in _TOTALS
     if looks_so and pc.index(column, text).as_py() == last:
         raise sheet.error(last, f"{text!r} marks a row of totals, not a time step. Remove the row.")
+
+
+def _check_one_header(sheet: Sheet) -> None:
+    """Refuse the header of a second file, joined to the first, which would pass for labels."""
+    names = sheet.cells.column_names
+    by_chance = len(names) == 1 or max(map(len, names)) == 1
+    rows = np.flatnonzero(pc.equal(sheet.cells.column(len(names) - 1), names[-1]))
+    for row in () if by_chance else rows[:_HEADER_LINES].tolist():
+        if [column[row].as_py().strip(" \ufeff") for column in sheet.cells.columns] == names:
+            raise sheet.error(
+                row,
+                "the header comes again. Remove it, and if it starts another sequence, add a "
+                "column of ids for --by.",
+            )
