@@ -1,6 +1,7 @@
 """HTK's files, against scores summed by hand over HTK's own matrices."""
 
 import itertools
+import pickle
 import struct
 
 import numpy as np
@@ -92,7 +93,93 @@ def test_symbols(files, tmp_path):
     htk.write_models(tmp_path / "out", htk.read_models(*files(SYMBOLS)))
     model = htk.read_models(tmp_path / "out")["d"]
     assert model.log_likelihood([1, 3]) == pytest.approx(np.log(0.5**3 * 0.25), abs=1e-3)
-    assert model.log_likelihood([4]) == -np.inf
+    assert model.log_likelihood([4]) == pytest.approx(np.log(0.5e-6), abs=1e-3)
+    assert "32767" in (tmp_path / "out").read_text()
+    strict = htk.read_models(*files(SYMBOLS), discrete_zero=True)["d"]
+    assert strict.log_likelihood([4]) == -np.inf
+
+
+def test_many_unseen_symbols_each_score_the_floor(files):
+    text = SYMBOLS.replace("4 <DProb>", "20003 <DProb>").replace("32767", "32767*20000")
+    score = htk.read_models(*files(text))["d"].log_likelihood([1, 9000])
+    assert score == pytest.approx(np.log(0.25) - (1644 + 32767) / 2371.8, rel=1e-12)
+    with pytest.raises(DataError, match="up to 32767"):
+        htk.read_models(*files(SYMBOLS.replace("32767", "40000")))
+
+
+def mixture(*weights):
+    """One state, whose components have means 0, 30, ... and unit variance."""
+    parts = [
+        f"<Mixture> {i + 1} {w} <Mean> 1 {30 * i} <Variance> 1 1" for i, w in enumerate(weights)
+    ]
+    return f"""~h m <BeginHMM> <NumStates> 3 <State> 2 <NumMixes> {len(parts)} {" ".join(parts)}
+    <TransP> 3 0 1 0 0 .5 .5 0 0 0 <EndHMM>"""
+
+
+@pytest.mark.parametrize(
+    ("weights", "density"),
+    [
+        ((0.99999, 1e-5), 0.99999 * norm.pdf(30)),
+        ((0.99998, 2e-5), 2e-5 * norm.pdf(0)),
+        ((0.995,), norm.pdf(30)),
+    ],
+)
+def test_mixture_weights_count_as_in_hvite(files, weights, density):
+    model = htk.read_models(*files(mixture(*weights)))["m"]
+    assert model.log_likelihood([30.0]) == pytest.approx(np.log(density / 2), rel=1e-12)
+
+
+def test_a_component_that_htk_would_skip_is_not_written(files, tmp_path):
+    models = htk.read_models(*files(mixture(0.5, 0.5)))
+    output = models["m"].params["P(o[t] | s[t])"]
+    models["m"].params["P(o[t] | s[t])"] = {**output, "weight": [[1 - 1e-6, 1e-6]] * 2}
+    with pytest.raises(Unsupported, match="skips"):
+        htk.write_models(tmp_path / "out", models)
+
+
+def test_the_kind_is_kept_without_its_storage_qualifiers(files, tmp_path):
+    def written(models, **options):
+        htk.write_models(tmp_path / "out", models, **options)
+        return (tmp_path / "out").read_text().splitlines()[0].split()[-1]
+
+    (model,) = htk.read_models(*files(MACROS, USER)).values()
+    frames = np.random.default_rng(0).normal(size=(60, 2))
+    for twin in model, pickle.loads(pickle.dumps(model)), model.copy().fit(frames, max_iter=1):
+        assert written({"m": twin}) == "<MFCC_E_D>"
+    assert written({"m": model}, kind="plp_c_0_k") == "<PLP_0>"
+    inner = STEP.replace("<user>", "").replace("<BeginHMM>", "<BeginHMM><FBANK_K>")
+    banks = htk.read_models(*files(inner))
+    assert written(banks) == "<FBANK>"
+    with pytest.raises(Unsupported, match="'FBANK', 'USER'"):
+        written(banks | {"other": htk.read_models(*files(STEP))["step"]})
+    with pytest.raises(dagmm.ParameterError, match="real outputs"):
+        written(banks, kind="DISCRETE")
+    with pytest.raises(Unsupported, match="MFCC_V"):
+        written(htk.read_models(*files(SYMBOLS.replace("Discrete", "MFCC_V"))))
+
+
+@pytest.mark.parametrize(
+    ("labels", "symbols"),
+    [([0, 1, 2], [3, 2]), (["b", 0, "a"], [3, 2]), ([1, 2, 3], [3, 2]), ([5, 1, 2], [2, 1])],
+)
+def test_models_and_features_number_their_symbols_alike(tmp_path, labels, symbols):
+    model = dagmm.zoo.standard(1, labels).randomize(0)
+    model.params["P(o[t] | s[t])"] = [[0.6, 0.3, 0.1]]
+    htk.write_models(tmp_path / "m", {"m": model}, exit_probability=0.5)
+    htk.write_features(tmp_path / "f", [labels[2], labels[1]], "DISCRETE", labels=labels)
+    assert list(struct.unpack(">2h", (tmp_path / "f").read_bytes()[12:])) == symbols
+    score = htk.read_models(tmp_path / "m")["m"].log_likelihood(htk.read_features(tmp_path / "f"))
+    assert score == pytest.approx(np.log(0.1 * 0.3 / 4), abs=1e-3)
+
+
+def test_symbols_that_htk_would_misread_are_refused(tmp_path):
+    with pytest.raises(DataError, match="Frame 1 is below 1"):
+        htk.write_features(tmp_path / "f", [2, 0], "DISCRETE")
+    with pytest.raises(DataError, match="3 is not one of"):
+        htk.write_features(tmp_path / "f", [0, 3], "DISCRETE", labels=3)
+    models = {name: dagmm.zoo.standard(1, list(name)).randomize(0) for name in ("ab", "bc")}
+    with pytest.raises(Unsupported, match="codebook"):
+        htk.write_models(tmp_path / "m", models, exit_probability=0.5)
 
 
 def test_a_refitted_model_keeps_its_ties_and_can_be_written(files, tmp_path):

@@ -9,12 +9,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dagmm.errors import FileError
+from dagmm.errors import FileError, ParameterError
+from dagmm.wording import show
 
 PathLike = str | os.PathLike[str]
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ParameterError(
+            f"{show(path)} is not a path. Give one file's name, as text or a Path."
+        )
+
+
 def read_bytes(path: PathLike) -> bytes:
+    _check_path(path)
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -24,8 +33,9 @@ def read_bytes(path: PathLike) -> bytes:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` at once if the block ends without error."""
+    _check_path(path)
     target = Path(os.path.realpath(path))  # keep a symbolic link, and replace what it points to
-    draft = target.with_name(f".{secrets.token_hex(8)}{target.suffix}")
+    draft = target.parent / f".{secrets.token_hex(8)}{target.suffix}"
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
             yield Path(path)

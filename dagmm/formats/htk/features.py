@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from dagmm.errors import DataError
 from dagmm.formats.files import PathLike, read_bytes, replacing
+from dagmm.formats.htk.symbols import as_symbols
 from dagmm.wording import listing, show
 
 _HEADER = struct.Struct(">iihH")
@@ -35,10 +38,15 @@ class Header(NamedTuple):
 
 def kind_code(kind: str) -> int | None:
     """Return the header's number for a kind such as `MFCC_E_D`, or None if it is not one."""
-    base, *flags = kind.upper().split("_")
+    base, *flags = str(kind).upper().split("_")
     if base not in _KINDS or not set(flags) <= _FLAGS.keys():
         return None
     return _KINDS.index(base) + sum(_FLAGS[flag] for flag in set(flags))
+
+
+def model_kind(kind: str) -> str:
+    """Return a kind as a model names it: without _C and _K, which only say how a file is stored."""
+    return "_".join(part for part in kind.upper().split("_") if part not in ("C", "K"))
 
 
 def read_header(path: PathLike) -> Header:
@@ -71,27 +79,45 @@ def read_features(path: PathLike) -> np.ndarray:
 
 
 def write_features(
-    path: PathLike, features: ArrayLike, kind: str = "USER", period: float = 0.01
+    path: PathLike,
+    features: ArrayLike,
+    kind: str = "USER",
+    period: float = 0.01,
+    *,
+    labels: int | Iterable[Hashable] | None = None,
 ) -> None:
     """Write (frames, D) features, as float32.
 
     Args:
         kind: with `_C` the frames are compressed to 16 bits, and with `_K` a checksum follows.
         period: seconds per frame.
+        labels: for `DISCRETE`, the model's output labels or their count. The features are then
+            numbered as `write_models` numbers them. Without it they must be HTK's symbols, from 1.
     """
     code = kind_code(kind)
-    base, *flags = kind.upper().split("_")
+    base, *flags = str(kind).upper().split("_")
     if code is None or "V" in flags or ("C" in flags and base in _SHORT_KINDS):
         raise DataError(
             f"Cannot write the kind {show(kind)}. Use one of {listing(_KINDS)}, with qualifiers "
             "such as _E_D; _V is not supported, and _C needs a real kind."
         )
-    frames = _frames(features)
+    if not isinstance(period, Real):
+        raise DataError(f"period is {show(period)}. Give the seconds per frame, such as 0.01.")
+    if labels is not None and base != "DISCRETE":
+        raise DataError(
+            f'The kind {base} holds no labels. Pass kind="DISCRETE", or leave them out.'
+        )
+    frames = _frames(features if labels is None else as_symbols(features, labels))
+    if base == "DISCRETE" and (low := (frames < 1).any(axis=1)).any():
+        raise DataError(
+            f"Frame {low.argmax()} is below 1, where HTK's symbols start. Pass "
+            'labels=model.labels["o"] for every file, to number them as write_models does.'
+        )
     if base in _SHORT_KINDS:
         stored = _shorts(np.rint(frames * _LARGEST_SHORT) if base == "IREFC" else frames, base)
     else:
         stored = _compressed(frames) if "C" in flags else frames.astype(">f4")
-    ticks, width = period * _TICKS_PER_SECOND, stored.shape[1] * stored.itemsize
+    ticks, width = float(period) * _TICKS_PER_SECOND, stored.shape[1] * stored.itemsize
     if not (1 <= ticks < 2**31 - 1 and width <= _LARGEST_SHORT):
         raise DataError(
             f"A header cannot hold {width} bytes a frame every {period} s. Give the period in "
@@ -135,7 +161,10 @@ def _frames(features: ArrayLike) -> np.ndarray:
     try:
         frames = np.asarray(features, np.float64)
     except (TypeError, ValueError) as error:
-        raise DataError(f"The features are not an array of numbers: {error}") from None
+        raise DataError(
+            f"The features are not an array of numbers ({error}). For other labels, pass "
+            'kind="DISCRETE" and `labels`.'
+        ) from None
     frames = frames[:, None] if frames.ndim == 1 else frames
     if frames.ndim != 2 or not frames.shape[1]:
         raise DataError(f"The features have shape {frames.shape}. Give (frames, D).")

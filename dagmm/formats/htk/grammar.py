@@ -11,14 +11,17 @@ import numpy as np
 
 from dagmm.arrays import Floats
 from dagmm.errors import DagmmError, Unsupported
-from dagmm.formats.htk.features import kind_code
+from dagmm.formats.htk.features import kind_code, model_kind
 from dagmm.formats.htk.tokens import Tokens
 from dagmm.limits import check_entries
 from dagmm.wording import show
 
 LOG_STEP = 2371.8
-"""A discrete probability p is stored as -LOG_STEP * log(p), and zero as `LOG_ZERO`."""
-LOG_ZERO = 32767
+"""A discrete probability p is stored as -LOG_STEP * log(p)."""
+LOG_FLOOR = 32767
+"""What is stored for 1e-6 or less. HTK scores it as 1e-6, or as zero with DISCRETELZERO = T."""
+SKIPPED_WEIGHT = 1e-5
+"""HTK's MINMIX: it leaves out a mixture component whose weight is no larger."""
 SUM_TOLERANCE = 0.01 + 1e-9
 
 _REPEATED = re.compile(r"([0-9]{1,5})(?:\*([0-9]{1,5}))?")
@@ -61,12 +64,15 @@ class Hmm(NamedTuple):
 
     states: list[State]
     transitions: Floats
+    kind: str | None
 
 
 class Parser:
     """Reads files in turn. Later ones may use the macros of earlier ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, discrete_zero: bool) -> None:
+        self._discrete_zero = discrete_zero
+        self._kind: str | None = None
         self.models: dict[str, Hmm] = {}
         self._macros: dict[tuple[str, str], Any] = {}
         self._size: int | None = None
@@ -133,10 +139,10 @@ class Parser:
                 self._dimension()
             elif tokens.accept("<HMMSETID>"):
                 tokens.name()
-            elif tokens.next in ("<DIAGC>", "<FULLC>", "<NULLD>") or (
-                tokens.next[:1] == "<" and kind_code(tokens.next[1:-1]) is not None
-            ):
+            elif tokens.next in ("<DIAGC>", "<FULLC>", "<NULLD>"):
                 tokens.take()
+            elif tokens.next[:1] == "<" and kind_code(tokens.next[1:-1]) is not None:
+                self._kind = model_kind(tokens.take()[1:-1])
             else:
                 return
 
@@ -154,7 +160,7 @@ class Parser:
         return size
 
     def _model(self) -> Hmm:
-        tokens, outer = self._tokens, self._size
+        tokens, outer = self._tokens, (self._size, self._kind)
         self._expect("<BEGINHMM>")
         self._options()
         self._expect("<NUMSTATES>")
@@ -170,8 +176,9 @@ class Parser:
         if len(transitions) != count:
             raise tokens.fault(f"<TRANSP> has {len(transitions)} states, but the model {count}")
         self._expect("<ENDHMM>")
-        self._size = outer  # without global options, each model has a size of its own
-        return Hmm([states[number] for number in sorted(states)], transitions)
+        hmm = Hmm([states[number] for number in sorted(states)], transitions, self._kind)
+        self._size, self._kind = outer  # without global options, each model has its own
+        return hmm
 
     def _state(self) -> State:
         tokens = self._tokens
@@ -181,7 +188,7 @@ class Parser:
         if tokens.accept("<STREAM>"):
             self._one_stream("<STREAM>")
         if tokens.accept("<DPROB>"):
-            return State(self._distribution(self._symbols(count), "<DPROB>"))
+            return State(self._symbols(count))
         if tokens.next != "<MIXTURE>" and count == 1:
             return State.of(np.ones(1), (self._shared("~m"),))
         if tokens.next != "<MIXTURE>":
@@ -191,7 +198,11 @@ class Parser:
             number = tokens.count(1, count)
             self._define(parts, number, f"<MIXTURE> {number}", self._weighted_component)
         weights, components = zip(*(parts[number] for number in sorted(parts)), strict=True)
-        return State.of(self._distribution(np.array(weights), "the mixture weights"), components)
+        given = self._distribution(np.array(weights), "the mixture weights")
+        used = np.where(given > SKIPPED_WEIGHT, given, 0)
+        if not used.any():
+            raise tokens.fault(f"no mixture weight is above {SKIPPED_WEIGHT}; use fewer components")
+        return State.of(used if count > 1 else np.ones(1), components)  # HTK ignores a lone weight
 
     def _weighted_component(self) -> tuple[float, Component]:
         return self._tokens.numbers(1)[0], self._shared("~m")
@@ -204,11 +215,15 @@ class Parser:
             found = _REPEATED.fullmatch(self._tokens.next)
             if found is None or (total := total + int(found[2] or 1)) > count:
                 raise self._tokens.error(f"{count} whole numbers after <DPROB>")
+            if int(found[1]) > LOG_FLOOR:
+                raise self._tokens.error(f"numbers up to {LOG_FLOOR} after <DPROB>")
             stored.append(int(found[1]))
             repeats.append(int(found[2] or 1))
             self._tokens.take()
-        logs = np.array(stored)
-        return np.repeat(np.where(logs < LOG_ZERO, np.exp(-logs / LOG_STEP), 0), repeats)
+        logs = np.repeat(stored, repeats)
+        floored = np.exp(-logs / LOG_STEP)
+        zeroed = self._distribution(np.where(logs < LOG_FLOOR, floored, 0), "<DPROB>")
+        return zeroed if self._discrete_zero else floored
 
     def _distribution(self, values: Floats, what: str) -> Floats:
         totals = values.clip(0, 2).sum(axis=-1)

@@ -26,12 +26,15 @@ from dagmm.wording import listing, show
 _OVERHEAD = 64  # the least that a component or a symbol costs, in numbers
 
 
-def read_models(*paths: PathLike) -> dict[str, Model]:
+def read_models(*paths: PathLike, discrete_zero: bool = False) -> dict[str, Model]:
     """Return the models in HTK text files, by name. Macros may be defined in an earlier file.
 
     Each has states `s`, labelled by HTK's numbers, and outputs `o`. Its scores equal HTK's.
+
+    Args:
+        discrete_zero: HTK's `DISCRETELZERO`: whether 32767 in `<DProb>` is zero instead of 1e-6.
     """
-    parser = Parser()
+    parser = Parser(discrete_zero)
     for path in paths:
         parser.read(Tokens(read_bytes(path), str(path)))
     if not parser.models:
@@ -68,6 +71,8 @@ def _model(hmm: Hmm) -> Model:
     if not exits:
         raise ParameterError("No state can reach the exit. Give one an exit probability.")
     output, emission = _emission(states)
+    # Copies and fits of a model keep its families, so `write_models` finds the kind there.
+    vars(output)["feature_kind"] = hmm.kind
     model = Standard(Categorical(labels, end=exits), start, moves, output, emission).model()
     for parameter, group in _shared_parts(states, type(output) is Gaussian):
         model.tie(EMISSION, parameter=parameter, across="s", states=[labels[i] for i in group])

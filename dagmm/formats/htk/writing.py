@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 
 import numpy as np
 
@@ -10,43 +11,73 @@ from dagmm.arrays import Floats
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Gaussian, GaussianMixture
 from dagmm.formats.files import PathLike, replacing
-from dagmm.formats.htk.features import kind_code
-from dagmm.formats.htk.grammar import LOG_STEP, LOG_ZERO, SUM_TOLERANCE
+from dagmm.formats.htk.features import kind_code, model_kind
+from dagmm.formats.htk.grammar import LOG_FLOOR, LOG_STEP, SKIPPED_WEIGHT, SUM_TOLERANCE
+from dagmm.formats.htk.symbols import symbol_numbers
 from dagmm.formats.htk.tokens import quote
 from dagmm.formats.standard import Standard, components, standard_parts
 from dagmm.model import Model
-from dagmm.wording import show
+from dagmm.wording import listing, show
 
 
 def write_models(
     path: PathLike,
     models: Mapping[str, Model],
-    kind: str = "USER",
+    kind: str | None = None,
     exit_probability: float | None = None,
 ) -> None:
     """Write standard HMMs, by name, so that HTK's scores equal theirs.
 
     Args:
-        kind: the features' kind, such as `"MFCC_E_D"`.
+        kind: the features' kind, such as `"MFCC_E_D"`. By default the one that the models were
+            read with, or else `"USER"`. Models of symbols are always `"DISCRETE"`.
         exit_probability: for models that have none, the chance of leaving from each end state.
             HTK needs one, and it changes their scores.
     """
     named = isinstance(models, Mapping) and models.items()
     if not (named and all(isinstance(n, str) and n and isinstance(m, Model) for n, m in named)):
         raise ParameterError("Call write_models(path, models) with a dict from name to Model.")
-    if kind_code(kind) is None:
+    if kind is not None and kind_code(kind) is None:
         raise ParameterError(f"kind is {show(kind)}. Give an HTK kind, such as 'MFCC_E_D'.")
-    if exit_probability is not None and not 0 < exit_probability < 1:
-        raise ParameterError(f"exit_probability is {exit_probability}. Give one between 0 and 1.")
+    if exit_probability is not None and not (
+        isinstance(exit_probability, Real) and 0 < exit_probability < 1
+    ):
+        raise ParameterError(
+            f"exit_probability is {show(exit_probability)}. Give a number between 0 and 1."
+        )
     parts = {name: standard_parts(model, "An HTK file") for name, model in models.items()}
+    kind = _kind_read(parts) if kind is None else model_kind(kind)
     options = {_options(name, part, kind) for name, part in parts.items()}
     if len(options) > 1:
         raise Unsupported("The models of an HTK file need one size and kind of output. Split them.")
+    first, *others = (symbol_numbers(part.output.labels or ()) for part in parts.values())
+    if any(other != first for other in others):
+        raise Unsupported(
+            "The models of an HTK file share one codebook, but these differ in their output "
+            "labels. Declare the same labels, in the same order, in each."
+        )
     lines = [*options]
     for name, part in parts.items():
         lines += _model(name, part, exit_probability)
     with replacing(path) as draft:
         draft.write_text("\n".join(lines) + "\n", "ascii")
+
+
+def _kind_read(parts: Mapping[str, Standard]) -> str:
+    """Return the kind of features that the models were read with, or the default."""
+    kinds = {getattr(part.output, "feature_kind", None) for part in parts.values()}
+    known: list[str] = sorted(filter(None, kinds))
+    if len({*map(kind_code, known)}) > 1:
+        raise Unsupported(
+            f"An HTK file has one kind of features, but these models were read with "
+            f"{listing(known)}. Split them, or pass `kind`."
+        )
+    if known and known[0] != "DISCRETE" and any(part.output.discrete for part in parts.values()):
+        raise Unsupported(
+            f"These models of symbols were read with the kind {known[0]}, which cannot be written "
+            'back. Pass kind="DISCRETE", and give HTK quantised features.'
+        )
+    return known[0] if known else "USER"
 
 
 def _options(name: str, parts: Standard, kind: str) -> str:
@@ -57,18 +88,27 @@ def _options(name: str, parts: Standard, kind: str) -> str:
             f"The output of {show(name)} is {parts.output!r}, but HTK has only Gaussians, their "
             "mixtures and symbols. Use model.save(path) to keep it."
         )
-    size = components(parts).mean.shape[-1]
-    return f"~o <STREAMINFO> 1 {size} <VECSIZE> {size} <NULLD> <{kind.upper()}>"
+    if kind.startswith("DISCRETE"):
+        raise ParameterError(f"{show(name)} has real outputs. Give a real kind, such as 'USER'.")
+    weight, mean, _ = components(parts)
+    if (skipped := (weight > 0) & (weight <= SKIPPED_WEIGHT)).any():
+        raise Unsupported(
+            f"{show(name)} has a mixture weight of {weight[skipped][0]:.3g}. HTK skips those up to "
+            f"{SKIPPED_WEIGHT}, so its scores would differ. Set them to zero, or raise them."
+        )
+    size = mean.shape[-1]
+    return f"~o <STREAMINFO> 1 {size} <VECSIZE> {size} <NULLD> <{kind}>"
 
 
 def _model(name: str, parts: Standard, exit_probability: float | None) -> Iterator[str]:
     emitting, transitions = _transitions(name, parts, exit_probability)
     yield from (f"~h {quote(name)}", "<BEGINHMM>", f"<NUMSTATES> {len(transitions)}")
     mixture = None if parts.output.discrete else components(parts)
+    symbols = np.array([*symbol_numbers(parts.output.labels or ()).values()])
     for number, state in enumerate(emitting, 2):
         yield f"<STATE> {number}"
         if mixture is None:
-            yield from _symbols(parts.emission["table"][state])
+            yield from _symbols(np.bincount(symbols - 1, parts.emission["table"][state]))
         else:
             yield from _mixture(*(array[state] for array in mixture))
     yield from (f"<TRANSP> {len(transitions)}", *map(_numbers, transitions), "<ENDHMM>")
@@ -103,10 +143,9 @@ def _transitions(
     return emitting.tolist(), matrix
 
 
-def _symbols(probabilities: Floats) -> Iterator[str]:
+def _symbols(probabilities: np.ndarray) -> Iterator[str]:
     with np.errstate(divide="ignore"):
-        logs = np.rint(-LOG_STEP * np.log(probabilities)).clip(0, LOG_ZERO - 1)
-    stored = np.where(probabilities > 0, logs, LOG_ZERO).astype(int)
+        stored = np.rint(-LOG_STEP * np.log(probabilities)).clip(0, LOG_FLOOR).astype(int)
     yield from (f"<NUMMIXES> {len(stored)}", "<DPROB>", _numbers(stored))
 
 
