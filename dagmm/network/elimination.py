@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from decimal import Context, Decimal, localcontext
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -26,6 +27,12 @@ Adjacent = dict[int, set[int]]
 _Potential = tuple[Sequence[int], Floats]
 _LARGE = 400  # entries
 _SAFE_RANGE = 600  # nats
+# Floats add logarithms to about 1e-10 while the total is within this many nats of the tables'
+# peaks. A long network falls further by its length alone, so each table adds an allowance.
+_FLOAT_DEPTH, _DEPTH_PER_TABLE = 1e5, 30
+_DIGITS = 340  # those of the largest float, and 30 more after the point
+_MOST_DECIMALS = 2**22  # each takes up to 250 bytes
+_as_decimals = np.vectorize(Decimal, [object])
 
 
 def neighbours_in(scopes: Iterable[Sequence[int]]) -> Adjacent:
@@ -66,6 +73,10 @@ class Elimination:
     """The log tables that bear on the unobserved nodes `asked`, cut down to the given `values`.
 
     Nodes are numbered, and `asked` come first.
+
+    A real value far from a mean has a log density so large that adding to it loses the other
+    tables' digits. So each density is measured from its own peak. If the rest of the network rules
+    that peak out, the total is still huge, and the answer is worked again in long decimals.
     """
 
     def __init__(
@@ -83,52 +94,70 @@ class Elimination:
             self._add([node], logarithm(weights), values)
         for node in relevant_nodes(structure, asked, values, intervened):
             if node not in intervened and not (structure.needed and structure.is_given(node)):
-                self._add(*structure.logs(node, values), values)
+                self._add(*structure.logs(node, values), values, structure.has_density(node))
 
     def cost(self) -> float:
         """Return roughly how many multiplications an answer takes."""
         return sum(self._order.values())
 
-    @np.errstate(divide="ignore")
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
-        sizes = [self.sizes[node] for node in range(self.asked)]
-        check_entries(prod(sizes), "This joint", "Ask about fewer nodes at a time.")
+        size = prod(self.sizes[node] for node in range(self.asked))
+        weights = np.exp(np.asarray(self._solved(self._log_joint, size), float))
+        return weights / weights.sum()
+
+    def best(self) -> list[int]:
+        """Return the jointly best codes of the asked nodes."""
+        return self._solved(self._best_codes, 1)
+
+    @np.errstate(divide="ignore", over="ignore")
+    def _solved(self, solve: Callable[[list[_Potential]], tuple[Any, Any]], size: int) -> Any:
+        """Return the answer of `solve`, which also gives the largest log weight that it reached."""
+        peak, answer = solve(self.potentials)
+        if peak >= -_FLOAT_DEPTH - _DEPTH_PER_TABLE * len(self.potentials):
+            return answer
+        if peak == -np.inf:
+            raise no_chance()
+        check_entries(
+            max([size, *self._order.values()]),
+            "With evidence this far from every possible state, a table",
+            "Leave out the outlying value, or ask about fewer nodes.",
+            _MOST_DECIMALS,
+        )
+        with localcontext(Context(prec=_DIGITS)):
+            return solve([(nodes, _as_decimals(logs)) for nodes, logs in self.potentials])[1]
+
+    def _log_joint(self, potentials: list[_Potential]) -> tuple[Any, Floats]:
         order = [node for node in self._order if node >= self.asked]
-        buckets = self._buckets([*order, *range(self.asked)])
+        buckets = _buckets(potentials, [*order, *range(self.asked)])
         for bucket in buckets[: len(order)]:
             _file(buckets, _summed(bucket))
         logs = _product([potential for bucket in buckets[len(order) :] for potential in bucket])[1]
-        if (peak := logs.max()) == -np.inf:
-            raise no_chance()
-        weights = np.exp(logs - peak)
-        return weights / weights.sum()
+        return logs.max(), _from_peak(logs)
 
-    @np.errstate(divide="ignore")
-    def best(self) -> list[int]:
-        """Return the jointly best codes of the asked nodes."""
+    def _best_codes(self, potentials: list[_Potential]) -> tuple[Any, list[int]]:
         order = list(self._order)
-        buckets, choices = self._buckets(order), []
+        buckets, choices = _buckets(potentials, order), []
         for node, bucket in zip(order, buckets, strict=False):
             if node >= self.asked:
                 _file(buckets, _summed(bucket))
                 continue
             turns, logs = _product(bucket)
             choices.append((node, turns[1:], logs.argmax(axis=0)))
-            _file(buckets, (turns[1:], logs.max(axis=0)))
-        if _product(buckets[-1])[1] == -np.inf:
-            raise no_chance()
+            _file(buckets, (turns[1:], np.asarray(logs.max(axis=0))))
         codes = [0] * self.asked
         for node, turns, best in reversed(choices):
             codes[node] = int(best[tuple(codes[order[turn]] for turn in turns)])
-        return codes
+        return _product(buckets[-1])[1].max(), codes
 
-    def _add(self, nodes: Sequence[Any], logs: Floats, values: Values) -> None:
+    def _add(
+        self, nodes: Sequence[Any], logs: Floats, values: Values, rebase: bool = False
+    ) -> None:
         logs = logs[tuple([values.get(node, slice(None)) for node in nodes])]
         numbers = self.numbers
         free = [numbers.setdefault(node, len(numbers)) for node in nodes if node not in values]
         self.sizes.update(zip(free, logs.shape, strict=True))
-        self.potentials.append((free, logs))
+        self.potentials.append((free, _from_peak(logs) if rebase else logs))
 
     @cached_property
     def _order(self) -> dict[int, int]:
@@ -150,16 +179,22 @@ class Elimination:
             )
         return order
 
-    def _buckets(self, order: Sequence[int]) -> list[list[_Potential]]:
-        """Sort each table's axes by turn, and file it under its first. Constants go last."""
-        turn_of = {node: turn for turn, node in enumerate(order)}
-        buckets: list[list[_Potential]] = [[] for _ in range(len(order) + 1)]
-        for nodes, logs in self.potentials:
-            turns = [turn_of[node] for node in nodes]
-            if len(turns) > 1:
-                logs = logs.transpose(sorted(range(len(turns)), key=turns.__getitem__))
-            _file(buckets, (sorted(turns), logs))
-        return buckets
+
+def _from_peak(logs: Floats) -> Floats:
+    peak = np.maximum.reduce(logs, axis=None)
+    return logs if peak == -np.inf else logs - peak
+
+
+def _buckets(potentials: list[_Potential], order: Sequence[int]) -> list[list[_Potential]]:
+    """Sort each table's axes by turn, and file it under its first. Constants go last."""
+    turn_of = {node: turn for turn, node in enumerate(order)}
+    buckets: list[list[_Potential]] = [[] for _ in range(len(order) + 1)]
+    for nodes, logs in potentials:
+        turns = [turn_of[node] for node in nodes]
+        if len(turns) > 1:
+            logs = logs.transpose(sorted(range(len(turns)), key=turns.__getitem__))
+        _file(buckets, (sorted(turns), logs))
+    return buckets
 
 
 def _file(buckets: list[list[_Potential]], potential: _Potential) -> None:
@@ -168,6 +203,12 @@ def _file(buckets: list[list[_Potential]], potential: _Potential) -> None:
 
 def _summed(bucket: Sequence[_Potential]) -> _Potential:
     """Multiply the tables and sum out their first axis."""
+    if bucket[0][1].dtype == object:
+        axes, logs = _product(bucket)
+        peak = logs.max(axis=0, keepdims=True)
+        peak[peak == -np.inf] = 0
+        rest = eliminate((logs - peak).astype(float), 1)
+        return axes[1:], np.asarray(peak[0] + _as_decimals(rest))
     if len(bucket) > 1 and any(logs.size >= _LARGE for _, logs in bucket):
         *others, largest = sorted(bucket, key=lambda potential: potential[1].size)
         bucket = [_product(others), largest]
@@ -194,10 +235,10 @@ def _matrix_product(*pair: _Potential) -> _Potential:
 
 def _product(potentials: Sequence[_Potential]) -> _Potential:
     axes = sorted({axis for own, _ in potentials for axis in own})
-    total: Any = np.float64(0)
+    total: Any = 0
     for own, logs in sorted(potentials, key=lambda potential: potential[1].size):
         spread = len(own) < len(axes)
         total = total + (
             logs[tuple([slice(None) if a in own else None for a in axes])] if spread else logs
         )
-    return axes, total
+    return axes, np.asarray(total)

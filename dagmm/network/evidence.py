@@ -33,7 +33,7 @@ def read_values(structure: Structure, given: Any, argument: str) -> Values:
         node = structure.find(title)
         if node in values:
             raise DataError(f"{argument} names {structure.title(node)} twice. Give it one value.")
-        if isinstance(value, np.ndarray) or not is_missing(value):
+        if not isinstance(value, Hashable) or not is_missing(value):
             coded = _coded(structure, node, value)
             if isinstance(coded, int) or not np.isnan(coded).all():
                 values[node] = coded
@@ -83,7 +83,11 @@ def _coded(structure: Structure, node: Node, value: Any) -> Any:
             return code
         remedy = f"Choose from its labels: {listing(index)}."
     else:
-        numbers, size = np.asarray(value).ravel(), prod(family.value_shape or ())
+        size = prod(family.value_shape or ())
+        try:
+            numbers = np.asarray(value).ravel()
+        except ValueError:  # lists of unequal lengths
+            numbers = np.empty(0)
         if numbers.dtype.kind not in "biuf" or numbers.size != size or np.isinf(numbers).any():
             remedy = f"Give {size} finite number{'s' * (size > 1)}."
         elif outside := family.check_values(numbers[None].astype(float)):

@@ -111,12 +111,14 @@ class Network:
             do: a value for each node that is set from outside, which cuts it off from its parents.
         """
         asked = self._discrete(nodes)
+        sizes = [*map(self._structure.size, asked)]
+        check_entries(prod(sizes), "This joint", "Ask about fewer nodes at a time.")
         values, intervened = self._values(evidence, do)
         free = [node for node in asked if node not in values]
         joint = self._solver(free, values, intervened, engine, self._can_ride(free)).joint()
         if len(free) == len(asked):
             return joint
-        whole = np.zeros([*map(self._structure.size, asked)])
+        whole = np.zeros(sizes)
         whole[tuple(values.get(node, slice(None)) for node in asked)] = joint
         return whole
 

@@ -79,6 +79,10 @@ class Structure:
         """Whether a node is only conditioned on."""
         return node not in self.tables and self.factor(node) is None
 
+    def has_density(self, node: Node) -> bool:
+        """Whether a node's weights depend on real values, and so have no bound."""
+        return self.factor(node) in self._densities
+
     def parents(self, node: Node) -> tuple[Any, ...]:
         return self.tables[node].axes[:-1] if node in self.tables else self._place(node)[1]
 
