@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import exceptions
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, column_or_1d
 
 from dagmm.arrays import Ints
 from dagmm.data.alphabet import Alphabet, sort_labels
@@ -37,7 +38,7 @@ def draw_seed(random_state: Any) -> int:
         return int(np.random.default_rng(random_state).integers(2**31))
     try:
         return int(check_random_state(random_state).randint(2**31 - 1))
-    except ValueError:
+    except (TypeError, ValueError):
         raise ParameterError(
             f"random_state is {show(random_state)}. Give None, a generator or a seed of 0 or more."
         ) from None
@@ -45,13 +46,42 @@ def draw_seed(random_state: Any) -> int:
 
 def as_items(items: Any, what: str, count: int | None = None) -> list[Any]:
     """Return a new list of `items`, of which there must be `count` if that is given."""
-    single = isinstance(items, str | bytes | Mapping) or hasattr(items, "columns")
-    if single or not isinstance(items, Iterable):
+    if issparse(items):
+        raise DataError(f"Cannot read {what} from a sparse matrix. Give a list.")
+    if hasattr(items, "columns"):
+        raise DataError(
+            f"Cannot read {what} from one table. Give a list, such as one of its columns, or "
+            '[part for _, part in table.groupby("id")].'
+        )
+    if hasattr(items, "__array__") and not isinstance(items, Iterable):
+        items = np.asarray(items)
+    if isinstance(items, str | bytes | Mapping) or not np.iterable(items):
         raise DataError(f"Cannot read {what} from {show(items)}. Give a list.")
     listed = list(items)
     if count is not None and len(listed) != count:
         raise DataError(f"Found {len(listed)} items in {what}. Give exactly {count}, one for each.")
     return listed
+
+
+def as_targets(y: Any, count: int) -> list[Any]:
+    """Return a label for each of `count` samples. As in scikit-learn, one column will do."""
+    if y is None:
+        raise DataError("fit requires y to be passed, but the target y is None. Give the labels.")
+    if hasattr(y, "__array__") and np.asarray(y).shape[1:] == (1,):
+        y = column_or_1d(y, warn=True)
+    return as_items(y, "labels", count)
+
+
+def check_classes(labels: Iterable[Any]) -> None:
+    """Refuse measurements, each of which would become a class of its own."""
+    for label in labels:
+        if isinstance(label, Real) and not (
+            isinstance(label, Integral) or float(label).is_integer()
+        ):
+            raise DataError(
+                f"The labels are continuous, as {show(label)} is. Give classes: strings or whole "
+                "numbers. Cut measurements into ranges first."
+            )
 
 
 def code_labels(labels: list[Any], locate: Callable[[int], str]) -> tuple[np.ndarray, Ints]:
@@ -65,5 +95,6 @@ def code_labels(labels: list[Any], locate: Callable[[int], str]) -> tuple[np.nda
             f"{locate(int(codes.argmin()))} is missing. Give it, or leave that one out."
         )
     plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+    check_classes(plain)
     classes = Alphabet(sort_labels(plain))
     return classes.array, np.array([classes.index[value] for value in plain])[codes]

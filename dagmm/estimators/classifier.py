@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from inspect import signature
 from numbers import Real
@@ -17,7 +18,14 @@ from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
-from dagmm.estimators.checks import as_items, check_choice, check_fitted, code_labels, draw_seed
+from dagmm.estimators.checks import (
+    as_items,
+    as_targets,
+    check_choice,
+    check_fitted,
+    code_labels,
+    draw_seed,
+)
 from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
 from dagmm.model import Model
@@ -70,11 +78,17 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.shrinkage = shrinkage
         self.random_state = random_state
 
-    def fit(self, sequences: Any, labels: Any) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
         """Learn from a list of sequences, in any form that a `Model` reads, and their labels."""
         self._check_options()
-        definition, dataset = self._read(self.model, sequences, learn=True)
-        listed = as_items(labels, "labels", len(dataset.bounds) - 1)
+        # Using a model fills its caches, which scikit-learn would take for a changed parameter.
+        definition, dataset = self._read(deepcopy(self.model), X, learn=True)
+        listed = as_targets(y, len(dataset.bounds) - 1)
         classes, codes = code_labels(listed, lambda number: f"The label of sequence {number}")
         counts = np.bincount(codes)
         prior = self._prior(classes.tolist(), counts)
@@ -97,17 +111,17 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.class_prior_, self.shrinkage_ = classes, prior, share
         return self
 
-    def log_likelihood(self, sequences: Any) -> Floats:
+    def log_likelihood(self, X: Any) -> Floats:
         """Return (sequences, classes) scores: log-likelihoods, or those of the best paths."""
         check_fitted(self, "models_")
         models = list(self.models_.values())
-        dataset = self._read(models[0], sequences)[1]
+        dataset = self._read(models[0], X)[1]
         return np.transpose(parallel_map(lambda m: self._scores(m.definition, dataset), models))
 
-    def predict_log_proba(self, sequences: Any) -> Floats:
+    def predict_log_proba(self, X: Any) -> Floats:
         """Return the log probability of each of `classes_`, for each sequence."""
         with np.errstate(divide="ignore"):
-            joint = self.log_likelihood(sequences) + np.log(self.class_prior_)
+            joint = self.log_likelihood(X) + np.log(self.class_prior_)
         if np.isneginf(best := joint.max(axis=1)).any():
             raise ImpossibleEvidence(
                 f"Sequence {best.argmin()} has probability zero in every class. Check it against "
@@ -115,13 +129,13 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
             )
         return log_softmax(joint, axis=1)
 
-    def predict_proba(self, sequences: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each of `classes_`, for each sequence."""
-        return np.exp(self.predict_log_proba(sequences))
+        return np.exp(self.predict_log_proba(X))
 
-    def predict(self, sequences: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class of each sequence."""
-        best = self.predict_log_proba(sequences).argmax(axis=1)
+        best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def _read(

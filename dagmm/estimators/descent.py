@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
-from numba import njit
+from numba import config, njit
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _OUTPUT_RATE, _BIAS_RATE = np.float32(0.005), np.float32(0.05)
@@ -99,5 +99,6 @@ def _softmax(scores, units, biases, out):  # type: ignore[no-untyped-def]
         out[label] /= total
 
 
-with suppress(RuntimeError):  # there may be no folder to write to
-    descend.enable_caching()
+if not config.DISABLE_JIT:  # type: ignore[attr-defined]
+    with suppress(RuntimeError):  # there may be no folder to write to
+        descend.enable_caching()

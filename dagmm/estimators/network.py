@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from math import ceil
+from math import ceil, prod
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Ints
-from dagmm.errors import ParameterError
-from dagmm.estimators.checks import check_fitted, draw_seed
+from dagmm.errors import DataError, ParameterError
+from dagmm.estimators.checks import check_classes, check_fitted, draw_seed
 from dagmm.limits import check_entries
 from dagmm.threads import stop_if_abandoned
+from dagmm.wording import show
 
 _OWN_UNITS = 64
 _HIDDEN_BIAS = 0.1
 _MASKS = 4096
+_MOST_HIDDEN = 2**16  # far more than one core can train
+
+
+class _WrongType(DataError, TypeError):
+    """Features that are not numbers, for which scikit-learn's users expect a `TypeError`."""
 
 
 class SparseNetwork(ClassifierMixin, BaseEstimator):
@@ -60,10 +67,14 @@ class SparseNetwork(ClassifierMixin, BaseEstimator):
         from dagmm.estimators.descent import descend
 
         self._check_options()
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float32, multi_output=True)
+        X, y = self._validated(X, y, multi_output=True)
+        if y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
         X = csr_array(X)
-        check_entries(X.shape[1] * self.hidden, "The network", "Use fewer features.", 2**29)
-        self.classes_, targets, units = _outputs(y)
+        classes, targets, units = _outputs(y)
+        check_classes(classes.flat)
+        weights = (X.shape[1] + units.size) * self.hidden
+        check_entries(weights, "The network", "Use fewer features or classes.", 2**29)
         rng = np.random.default_rng(draw_seed(self.random_state))
         scales = np.zeros(X.shape[1], np.float32)
         np.maximum.at(scales, X.indices, np.abs(X.data))
@@ -87,12 +98,15 @@ class SparseNetwork(ClassifierMixin, BaseEstimator):
             )  # fmt: skip
         inputs /= scales[:, None]
         self.inputs_, self.outputs_, self.biases_ = inputs, outputs[units].sum(axis=0), biases
+        self.classes_ = classes
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each of `classes_`."""
         check_fitted(self, "inputs_")
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
+        X = self._validated(X, reset=False)
+        entries = X.shape[0] * max(self.outputs_.shape)
+        check_entries(entries, "The scores", "Predict fewer rows at a time.", 2**29)
         hidden = np.maximum(X @ self.inputs_ + _HIDDEN_BIAS, 0)
         return softmax((hidden @ self.outputs_.T + self.biases_).astype(np.float64), axis=1)
 
@@ -100,20 +114,33 @@ class SparseNetwork(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def _validated(self, *data: Any, **options: Any) -> Any:
+        try:
+            return validate_data(self, *data, accept_sparse="csr", dtype=np.float32, **options)
+        except (TypeError, ValueError) as error:
+            kind = _WrongType if isinstance(error, TypeError) else DataError
+            raise kind(f"Cannot read the features or the labels. {error}") from None
+
     def _check_options(self) -> None:
-        check_count("hidden", self.hidden)
+        check_count("hidden", self.hidden, most=_MOST_HIDDEN)
         check_count("epochs", 1 if self.epochs is None else self.epochs)
-        if not (0 <= self.dropout < 1 and 0 < self.learning_rate < np.inf):
+        dropout, rate = self.dropout, self.learning_rate
+        numbers = isinstance(dropout, Real) and isinstance(rate, Real)
+        if not (numbers and 0 <= dropout < 1 and 0 < rate < np.inf):
             raise ParameterError(
-                f"dropout is {self.dropout} and learning_rate is {self.learning_rate}. Give a "
+                f"dropout is {show(dropout)} and learning_rate is {show(rate)}. Give a "
                 "dropout from 0 to below 1, and a positive learning_rate."
             )
 
 
 def _outputs(y: np.ndarray) -> tuple[np.ndarray, Ints, Ints]:
     """Return the classes, each row's class, and the output units that each class adds up."""
-    columns = [np.unique(column, return_inverse=True)[1] for column in y.reshape(len(y), -1).T]
+    try:
+        columns = [np.unique(column, return_inverse=True)[1] for column in y.reshape(len(y), -1).T]
+    except TypeError:
+        raise DataError("The labels have gaps or mixed types. Give labels of one type.") from None
     sizes = [column.max() + 1 for column in columns]
+    check_entries(prod(map(int, sizes)), "A table of y's columns", "Use fewer columns.", 2**62)
     _, first, targets, counts = np.unique(
         np.ravel_multi_index(columns, sizes),
         return_index=True,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, check_fitted, draw_seed
-from dagmm.estimators.ragged import bounds_of
+from dagmm.estimators.outliers import strays
+from dagmm.estimators.ragged import Ragged, bounds_of
 from dagmm.limits import check_entries
 from dagmm.wording import listing, show
 
@@ -28,7 +29,8 @@ class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=Non
 
     A sequence is an array, a DataFrame or a dict of columns. Real columns are standardised, and
     discrete ones become indicators, so two labels are as far apart as two typical numbers. A frame
-    with gaps is matched on what it has, and a label that `fit` never saw is a gap.
+    with gaps is matched on what it has, and a label that `fit` never saw is a gap. A frame with
+    a stray value, far beyond all the others, has no say in the codebook.
 
     Args:
         size: the most entries that the codebook may have.
@@ -53,16 +55,22 @@ class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=Non
         self.discrete = discrete
         self.random_state = random_state
 
-    def fit(self, sequences: Any, y: Any = None) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the codebook from a list of sequences."""
         check_count("size", self.size)
-        frames, place = _joined(sequences)
+        frames, place = _joined(X)
         frames = _select(frames, frames.columns if self.columns is None else self.columns)
         named = _select(frames, self.discrete).columns
         labels = {
             name: pd.Index(column.dropna().unique())
             for name, column in frames.items()
-            if name in named or column.dtype.kind not in "iuf"
+            if name in named or _holds_labels(column)
         }
         names = [name for name in frames.columns if name not in labels]
         width = len(names) + sum(map(len, labels.values()))
@@ -70,7 +78,11 @@ class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=Non
         check_entries(
             min(most, len(frames)) * width, "The frames", "Leave out columns of many labels."
         )
+        if not width:
+            raise DataError("The columns to quantise hold no value. Give at least one that does.")
         reals = pd.DataFrame(_numbers(frames, names, place))
+        if (stray := strays(reals.to_numpy()).any(axis=1)).any() and not stray.all():
+            frames, reals = frames[~stray], reals[~stray]
         self.real_, self.labels_ = names, labels
         self.mean_ = np.pad(reals.mean().fillna(0).to_numpy(), (0, width - len(names)))
         deviations = reals.std(ddof=0).where(reals.max() > reals.min(), np.inf).to_numpy()
@@ -92,27 +104,28 @@ class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=Non
         values = self.centres_ * np.nan_to_num(self.scale_, posinf=0) + self.mean_
         return pd.DataFrame(values, columns=[*self.real_, *shares])
 
-    def transform(self, sequences: Any) -> list[Ints]:
+    def transform(self, X: Any) -> list[Ints]:
         """Return an array of codes for each sequence."""
         check_fitted(self, "centres_")
-        frames, place = _joined(sequences)
+        frames, place = _joined(X)
         used = _select(frames, [*self.real_, *self.labels_])
         if isinstance(frames.columns, pd.RangeIndex) and self.columns is None:
             _check_width(frames.shape[1], used.shape[1])
-        if (blank := used.isna().all(axis=1).to_numpy()).any():
-            raise DataError(
-                f"The frame at {place.locate(int(blank.argmax()))} has no value. Drop or fill it."
-            )
         reals, codes = _numbers(used, self.real_, place), np.empty(len(used), np.int64)
         step = _BLOCK_ENTRIES // max(self.centres_.shape) + 1
         for start in range(0, len(used), step):
             rows = slice(start, start + step)
             points = self._points(used.iloc[rows], reals[rows])
             present = ~np.isnan(points)
+            if (blank := ~present.any(axis=1)).any():
+                raise DataError(
+                    f"The frame at {place.locate(start + int(blank.argmax()))} has no value, or "
+                    "only labels that fit never saw. Drop or fill it, or fit on such frames too."
+                )
             closeness = np.where(present, points, 0) @ self.centres_.T
             closeness -= present.astype(float) @ (self.centres_.T**2 / 2)
             codes[rows] = closeness.argmax(axis=1)
-        return np.split(codes, place.bounds[1:-1])
+        return Ragged(np.split(codes, place.bounds[1:-1]))
 
     def _points(self, frames: pd.DataFrame, reals: Floats) -> Floats:
         """Return the frames in the codebook's space, with NaN for gaps."""
@@ -169,13 +182,29 @@ def _table(sequence: Any) -> pd.DataFrame:
 
 
 def _select(frames: pd.DataFrame, names: Any) -> pd.DataFrame:
-    names = [names] if isinstance(names, str) else list(names)
-    if absent := [name for name in names if name not in frames.columns]:
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    names = list(names) if several else [] if names is None else [names]
+    if absent := [n for n in names if not isinstance(n, Hashable) or n not in frames.columns]:
         raise DataError(
             f"The frames have no column {show(absent[0])}; they have {listing(frames.columns)}. "
             "Add it, or correct the name."
         )
-    return frames[names]
+    return frames[list(dict.fromkeys(names))]
+
+
+def _holds_labels(column: pd.Series) -> bool:
+    """Whether a column is discrete. Measurements as labels would match nothing in new frames."""
+    kind = pd.api.types.infer_dtype(column)
+    if column.dtype.kind in "iuf" or kind in ("decimal", "floating", "mixed-integer-float"):
+        return False
+    mixed = kind.startswith("mixed") and any(isinstance(v, float) for v in column.dropna())
+    if mixed or kind.startswith(("date", "time", "complex")):
+        raise DataError(
+            f"Column {show(column.name)} holds {'numbers and text' if mixed else kind}, which are "
+            "neither numbers nor labels. Convert it, leave it out of `columns`, or name it in "
+            "`discrete`."
+        )
+    return True
 
 
 def _check_width(found: int, expected: int) -> None:

@@ -13,6 +13,15 @@ from dagmm.threads import parallel_map
 _THREADED_ROWS = 3000  # below this a fit is mostly Python, and threads only wait for each other
 
 
+class Ragged(list[Any]):
+    """A list of sequences. NumPy sees one object for each, so scikit-learn can join its folds."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if dtype is not None:
+            return np.array(list(self), dtype)
+        return np.fromiter(self, object, len(self))
+
+
 def bounds_of(lengths: Ints) -> Ints:
     """Return where each sequence starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -17,6 +17,7 @@ from scipy.special import log_softmax
 from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
+from dagmm.estimators.outliers import strays
 from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
@@ -40,6 +41,7 @@ def pooled_variances(definition: Definition, classes: list[Dataset]) -> dict[str
         gaussian = isinstance(family, Gaussian | GaussianMixture)
         columns = [own.columns[name] for own in classes if name in own.columns]
         if gaussian and columns and getattr(family, "min_variance", None) is None:
+            columns = _without_strays(columns)
             filled = list(map(fill_gaps, columns))
             seen = np.maximum(sum((~np.isnan(values)).sum(axis=0) for values in columns), 1)
             within = sum(len(values) * _variances(values) for values in filled) / seen
@@ -47,6 +49,13 @@ def pooled_variances(definition: Definition, classes: list[Dataset]) -> dict[str
             # A column that never varies takes any floor, so long as every class has the same.
             found[name] = np.select([within > 1e-20 * between, between > 0], [within, between], 1)
     return found
+
+
+def _without_strays(columns: list[Floats]) -> list[Floats]:
+    """Return each class's values with gaps for strays, which would raise every class's floor."""
+    whole = np.concatenate(columns)
+    whole[strays(whole)] = np.nan
+    return np.split(whole, np.cumsum(list(map(len, columns)))[:-1])
 
 
 def _variances(values: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """SequenceClassifier and VectorQuantizer."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -228,3 +229,13 @@ def test_the_quantizer_reads_strings_of_symbols():
     first, second = VectorQuantizer(4).fit_transform(["aab", "ba"])
     assert first.tolist() == [second[1], second[1], second[0]]
     assert second[0] != second[1]
+
+
+def test_the_quantizer_neither_guesses_a_frame_nor_takes_measurements_for_labels():
+    with pytest.raises(DataError, match="t=1 has no value, or only labels that fit never saw"):
+        VectorQuantizer(2).fit(["aab"]).transform(["az"])
+    for column in [0.5, "n/a", 1.5], pd.date_range("2020", periods=3):
+        with pytest.raises(DataError, match="Column 'x' holds"):
+            VectorQuantizer(2).fit([{"x": column}])
+    prices = VectorQuantizer(2).fit([{"x": [Decimal("0.5"), Decimal("9.5")]}])
+    assert sorted(prices.codebook_["x"]) == [0.5, 9.5]

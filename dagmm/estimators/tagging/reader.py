@@ -206,4 +206,7 @@ def _keys(codes: Ints, texts: Iterable[str]) -> np.ndarray:
 def _as_features(found: Any) -> Mapping[str, Any]:
     if isinstance(found, Mapping):
         return {name: value for name, value in found.items() if value is not None}
-    return dict.fromkeys(as_items(found, "the result of features"), 1.0)
+    names = as_items(found, "the result of features")
+    if not all(isinstance(name, Hashable) for name in names):
+        raise DataError(f"features gave {show(found)}. Give a flat list of strings, or a dict.")
+    return dict.fromkeys(names, 1.0)

@@ -15,6 +15,7 @@ from dagmm.arrays import Floats, Rows
 from dagmm.errors import DataError, ParameterError
 from dagmm.estimators.checks import check_choice, check_fitted, draw_seed
 from dagmm.estimators.network import SparseNetwork
+from dagmm.estimators.ragged import Ragged
 from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.criteria import CRITERIA, Scorer, starting_weights
 from dagmm.estimators.tagging.lattice import Lattice
@@ -70,12 +71,18 @@ class Tagger(BaseEstimator):
         self.window = window
         self.random_state = random_state
 
-    def fit(self, sentences: Any, tags: Any) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = tags.input_tags.dict = tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
         """Learn from a list of sentences, and a list of tags for each."""
         self._check_options()
-        sentences = as_sentences(sentences)
+        sentences = as_sentences(X)
         reader = Reader(sentences, self.features)
-        classes, states = read_tags(tags, sentences)
+        classes, states = read_tags(y, sentences)
         corpus = reader.read(sentences, learn=True)
         seed = draw_seed(self.random_state)
         classifier = self._seeded_classifier(seed)
@@ -97,19 +104,19 @@ class Tagger(BaseEstimator):
         self.reader_, self.scorer_, self.classes_, self.weights_ = reader, final, classes, weights
         return self
 
-    def predict(self, sentences: Any) -> list[list[Any]]:
+    def predict(self, X: Any) -> list[list[Any]]:
         """Return the best tags of each sentence."""
-        return [
+        return Ragged(
             tags.tolist()
-            for lattice in self._lattices(sentences)
+            for lattice in self._lattices(X)
             for tags in lattice.corpus.split(self.classes_[lattice.best() - 1])
-        ]
+        )
 
-    def predict_proba(self, sentences: Any) -> list[Floats]:
+    def predict_proba(self, X: Any) -> list[Floats]:
         """Return (tokens, tags) marginal probabilities for each sentence, by `classes_`."""
         return [
             probabilities
-            for lattice in self._lattices(sentences)
+            for lattice in self._lattices(X)
             for probabilities in lattice.corpus.split(lattice.marginals()[:, 1:])
         ]
 
@@ -122,10 +129,10 @@ class Tagger(BaseEstimator):
         paths = lattice.best_paths(count)
         return [(self.classes_[states[:-1] - 1].tolist(), score) for states, score in paths]
 
-    def score(self, sentences: Any, tags: Any) -> float:
+    def score(self, X: Any, y: Any) -> float:
         """Return the share of the tokens that get their true tag."""
-        sentences = as_sentences(sentences)
-        truth = as_tags(tags, sentences)
+        sentences = as_sentences(X)
+        truth = as_tags(y, sentences)
         guesses = [tag for tagged in self.predict(sentences) for tag in tagged]
         if not truth:
             raise DataError("There is no token to score. Give at least one tagged sentence.")
