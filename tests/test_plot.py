@@ -149,3 +149,14 @@ def test_notebook_display_shows_text_as_text():
     assert {AWKWARD, "0.875", formula} <= set(page.texts)
     assert len(page.texts) < 100
     assert "".join(plan.texts) == str(model.compile())
+
+
+def test_thinning_a_long_series_keeps_its_spikes():
+    model = dagmm.zoo.standard(1, dagmm.Gaussian())
+    model.randomize(0).params["P(o[t] | s[t])"] = {"mean": [0], "cov": [1]}
+    values = np.random.default_rng(0).normal(size=20_011)
+    values[[5, 1001, 20_009]] = np.nan, 7, -7
+    for draw in plot.series, plot.residuals:
+        rows, drawn = draw(model, values).axes[0].lines[0].get_data()
+        assert len(rows) < 15_000
+        assert rows[np.abs(drawn) > 6].tolist() == [1001, 20_009]

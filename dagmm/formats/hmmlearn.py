@@ -83,7 +83,7 @@ def _export_output(model: Model, parts: Standard) -> tuple[str, dict[str, Any], 
     if type(parts.output) is Poisson:
         rates = parts.emission["rate"].reshape(len(parts.start), -1)
         return "PoissonHMM", {}, {"n_features": rates.shape[1], "lambdas_": rates}
-    if not isinstance(parts.output, Gaussian | GaussianMixture):
+    if type(parts.output) not in (Gaussian, GaussianMixture):  # a subclass has its own density
         raise Unsupported(
             f"hmmlearn has no {type(parts.output).__name__} output. Use model.save(path)."
         )

@@ -6,7 +6,11 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from dagmm.arrays import Floats, Ints
 from dagmm.errors import ParameterError, TooLarge, Unsupported
+from dagmm.wording import show
 
 try:
     from matplotlib import colormaps
@@ -41,7 +45,9 @@ def panels(
     if given is None:
         figure = Picture(figsize=size, dpi=130, layout="compressed")
         return figure, list(figure.subplots(*shape, squeeze=False).flat)
-    axes = [given] if isinstance(given, Axes) else list(given)
+    axes = list(np.asarray(given, object).flat)
+    if strangers := [ax for ax in axes if not isinstance(ax, Axes)]:
+        raise ParameterError(f"Cannot draw on {show(strangers[0])}. Give matplotlib Axes.")
     if len(axes) != shape[0] * shape[1]:
         raise ParameterError(f"This picture has {shape[0] * shape[1]} panels. Give as many axes.")
     owner = axes[0].get_figure(root=True)
@@ -54,6 +60,16 @@ def state_colours(count: int) -> list[Any]:
     if count <= 20:
         return [colormaps["tab10" if count <= 10 else "tab20"](k) for k in range(count)]
     return [colormaps["turbo"](k / (count - 1)) for k in range(count)]
+
+
+def thinned(values: Floats, most: int) -> Ints:
+    """Return about `most` rows to draw: each stretch's lowest and highest, so no spike is lost."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    width = -(-2 * len(values) // most)
+    stretches = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
+    extremes = [np.fmax(side * stretches, -np.inf).argmax(axis=1) for side in (-1, 1)]
+    return np.unique(np.arange(0, len(values), width) + extremes)
 
 
 def check_legible(count: int, limit: int, what: str, remedy: str) -> None:

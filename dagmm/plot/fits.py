@@ -7,10 +7,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from dagmm.arguments import check_count
 from dagmm.data import DataOptions, read
-from dagmm.errors import ParameterError
+from dagmm.errors import DataError, ParameterError
 from dagmm.model import Model
-from dagmm.plot.canvas import ACCENT, BLUE, FAINT, Axes, Figure, panels, tidy
+from dagmm.plot.canvas import ACCENT, BLUE, FAINT, Axes, Figure, panels, thinned, tidy
+from dagmm.proofs.discrete import definition_of
 from dagmm.wording import choices, show
 
 _MOST_POINTS = 5_000
@@ -21,6 +23,7 @@ def convergence(model: Model, *, axes: Sequence[Axes] | None = None) -> Figure:
     """Draw the objective of the last `fit`, and the gain of each iteration on a log scale."""
     from matplotlib.ticker import MaxNLocator
 
+    definition_of(model)
     if model.report is None:
         raise ParameterError("This model has no record of a fit. Call fit() on it first.")
     history = np.asarray(model.report.history)
@@ -55,19 +58,22 @@ def residuals(
     """
     from scipy.special import ndtri
 
+    definition, column = definition_of(model), check_count("column", column, 0)
     found = model.residuals(data, **options)
     name = next(iter(found)) if variable is None else variable
-    if name not in found:
+    if not isinstance(name, str) or name not in found:
         raise ParameterError(f"There are no residuals for {show(name)}. {choices(name, found)}")
-    layout = read(model.definition.template, model.definition.families, data, **options).layout
+    layout = read(definition.template, definition.families, data, **options).layout
     table = layout.arrange(found[name]).reshape(layout.bounds[-1], -1)
-    if not 0 <= column < table.shape[1]:
+    if column >= table.shape[1]:
         raise ParameterError(f"{name!r} has columns 0 to {table.shape[1] - 1}, not {column}.")
     values = table[:, column]
     rows = np.flatnonzero(np.isfinite(values))
+    if not len(rows):
+        raise DataError(f"Column {column} of {name!r} has only gaps. Choose one with values.")
     figure, (along, quantiles, lags) = panels(axes, (10, 3.1), (1, 3))
 
-    shown = rows[:: max(1, len(rows) // _MOST_POINTS)]
+    shown = rows[thinned(values[rows], _MOST_POINTS)]
     along.plot(shown, values[shown], ".", color=BLUE, ms=4 if len(shown) < 500 else 1.5)
     for level in -1.96, 0, 1.96:
         along.axhline(level, color=FAINT, lw=0.8, ls="--" if level else "-")

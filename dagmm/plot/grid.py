@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from dagmm.arguments import check_count
 from dagmm.errors import ParameterError
@@ -108,10 +108,11 @@ def observed_names(model: Model, observed: Collection[str] | None) -> frozenset[
     """Return the variables named, checked, or else those that data usually holds."""
     graph = model.definition.template
     if observed is not None:
-        names = frozenset([observed] if isinstance(observed, str) else observed)
-        if unknown := sorted(names.difference(graph.names)):
+        several = isinstance(observed, Iterable) and not isinstance(observed, str)
+        names = list(map(str, observed if several else [observed]))
+        if unknown := [name for name in names if name not in graph.names]:
             raise ParameterError(f"{unknown[0]!r} is not a variable. Choose from {graph.names}.")
-        return names
+        return frozenset(names)
     return frozenset(usually_observed(model.definition))
 
 

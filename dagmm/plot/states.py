@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,9 +23,11 @@ from dagmm.plot.canvas import (
     check_legible,
     panels,
     state_colours,
+    thinned,
     tidy,
 )
 from dagmm.plot.diagram import Box, Diagram, Link, text_width
+from dagmm.proofs.discrete import definition_of
 from dagmm.wording import choices, show
 
 MAX_STATES = 40
@@ -45,19 +48,19 @@ def series(
 ) -> Figure:
     """Draw one sequence coloured by its decoded state, over the state's posterior.
 
-    There is a panel for each observed channel, up to six. Of a long sequence the points are
-    thinned and the posterior is averaged.
+    There is a panel for each observed channel, up to six. Of a long sequence each short stretch
+    shows its extreme values and its mean posterior.
 
     Args:
         variable: the state. By default the first discrete variable that is its own parent.
         sequence: the id of the sequence to draw. By default the first.
     """
-    definition = model.definition
+    definition = definition_of(model)
     name = _chain(definition, variable)
     dataset, layout, _ = read(definition.template, definition.families, data, **options)
     posterior = model.smooth(data, **options)
     ids = posterior.sequences
-    if sequence is not None and sequence not in ids:
+    if sequence is not None and not (isinstance(sequence, Hashable) and sequence in ids):
         raise ParameterError(f"There is no sequence {show(sequence)}. {choices(sequence, ids)}")
     number = 0 if sequence is None else ids.index(sequence)
     rows = slice(*dataset.bounds[number : number + 2])
@@ -99,7 +102,11 @@ def transitions(
         given: a label for each other parent of the chain, such as `{"o[t-1]": "A"}`.
         threshold: moves no more probable than this are left out.
     """
-    name = _chain(model.definition, variable)
+    name = _chain(definition_of(model), variable)
+    if not isinstance(given, Mapping | None):
+        raise ParameterError(f"given is {show(given)}. Give a dict from each parent to its label.")
+    if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise ParameterError(f"threshold is {show(threshold)}. Give a probability, such as 0.01.")
     table = _moves(model, name, given or {})
     labels = [str(label) for label in model.labels[name]]
     check_legible(len(labels), MAX_STATES, "states", "Show the table with matplotlib's imshow.")
@@ -132,7 +139,7 @@ def _chain(definition: Definition, variable: str | None) -> str:
     discrete.sort(key=lambda name: Ref(name, -1, True) not in template.main_factor(name).parents)
     if variable is None and discrete:
         return discrete[0]
-    if variable is None or variable not in discrete:
+    if not isinstance(variable, str) or variable not in discrete:
         raise ParameterError(
             f"This picture needs a discrete variable that changes with time, not {show(variable)}. "
             + choices(variable, discrete)
@@ -177,8 +184,9 @@ def _channels(
 def _draw_channel(
     ax: Axes, title: str, values: Floats, labels: Sequence[Any] | None, states: Ints, count: int
 ) -> None:
-    t = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
+    t: Ints = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
     if labels is None:
+        t = thinned(values, _MOST_POINTS)
         ax.plot(t, values[t], color=FAINT, lw=0.7, zorder=1)
     elif len(labels) <= 12:
         ax.set_yticks(range(len(labels)), [str(label) for label in labels], **PLAIN)

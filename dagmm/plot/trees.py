@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import networkx as nx
 
+from dagmm.arguments import check_count
 from dagmm.model import Model
+from dagmm.network import Network
 from dagmm.plot.canvas import Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, text_width
 from dagmm.plot.grid import as_model
-
-if TYPE_CHECKING:
-    from dagmm.network import Network
 
 MAX_CLIQUES = 150
 _CLIQUE = "#e6f0f6"
@@ -27,7 +26,8 @@ def junction_tree(
     Args:
         model: a network, or a model or formula to unroll to `length`.
     """
-    if isinstance(model, Model | str):
+    if not isinstance(model, Network):
+        length = check_count("length", length)
         check_legible(length, MAX_CLIQUES, "positions", "Draw a shorter sequence.")
         model = as_model(model).unroll(length)
     tree = model.junction_tree()

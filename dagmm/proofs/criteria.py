@@ -91,9 +91,10 @@ class Criterion:
         definition = self.roles.within(model, "A criterion")
         if options.get("soft"):
             raise ParameterError("A criterion is defined on values, not weights. Leave out `soft`.")
-        asked = options.get("hidden") or ()
+        asked: Any = options.get("hidden")
+        several = isinstance(asked, Iterable) and not isinstance(asked, str)
         used = (self.roles.states, *self.roles.outputs)
-        hidden = [*([asked] if isinstance(asked, str) else asked), *ignored]
+        hidden = [*(asked if several else [] if asked is None else [asked]), *ignored]
         whole = model.definition
         hidden += [name for name in whole.template.modelled if name not in used]
         settings: DataOptions = {**options, "hidden": hidden}

@@ -28,7 +28,7 @@ def restrict(definition: Definition, names: Sequence[str]) -> Definition:
     """Return the model without the variables that sum to one when only `names` are seen."""
     template = definition.template
     for name in names:
-        if name not in template.names:
+        if not isinstance(name, str) or name not in template.names:
             raise ParameterError(
                 f"{show(name)} is not a variable of {template.formula}. "
                 f"{choices(name, template.names)}"
