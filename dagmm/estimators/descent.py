@@ -99,6 +99,8 @@ def _softmax(scores, units, biases, out):  # type: ignore[no-untyped-def]
         out[label] /= total
 
 
-if not config.DISABLE_JIT:  # type: ignore[attr-defined]
+# Numba unpickles its cache. Beside the source, or in the user's own folder, that is as safe as the
+# code itself, but NUMBA_CACHE_DIR may name a folder that others can write to.
+if not (config.DISABLE_JIT or config.CACHE_DIR):  # type: ignore[attr-defined]
     with suppress(RuntimeError):  # there may be no folder to write to
         descend.enable_caching()

@@ -115,11 +115,13 @@ def test_labels_may_be_a_table_of_one_column():
     assert classifier.score(*TEST) == 1
 
 
-def test_the_network_trains_with_numba_switched_off():
+@pytest.mark.parametrize("switched_off", ["1", "0"])
+def test_the_network_needs_neither_numba_nor_a_shared_cache(switched_off, tmp_path):
     program = """
 import numpy as np, dagmm
 X, y = np.eye(2)[[0, 1] * 20], [0, 1] * 20
 assert dagmm.SparseNetwork(8, 0, 20, random_state=0).fit(X, y).score(X, y) == 1
 """
-    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    environment = os.environ | {"NUMBA_DISABLE_JIT": switched_off, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-W", "error", "-c", program], env=environment, check=True)
+    assert not list(tmp_path.iterdir())
