@@ -38,6 +38,7 @@ MISTAKES = {
     "65,536": lambda: SparseNetwork(10**8).fit(np.eye(2), [0, 1]),
     "inconsistent": lambda: SparseNetwork().fit(np.eye(2), [0]),
     "mixed types": lambda: SparseNetwork().fit(np.eye(2), ["a", None]),
+    "sentence, position": lambda: Tagger(features=lambda word: [word]).fit([["a"]], [["X"]]),
     "flat list": lambda: Tagger(features=lambda *_: [["a"]]).fit([["a"]], [["X"]]),
     "no column 3": lambda: VectorQuantizer(columns=3).fit([X]),
 }

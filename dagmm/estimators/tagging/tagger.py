@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from inspect import signature
 from operator import call
 from typing import Any, Self
 
@@ -154,7 +155,7 @@ class Tagger(BaseEstimator):
         check_choice("criterion", self.criterion, CRITERIA)
         check_choice("order", self.order, (1, 2))
         check_count("window", self.window, 0, MAX_OFFSET)
-        if not (self.features is None or callable(self.features)):
+        if not (self.features is None or _takes_two_arguments(self.features)):
             raise ParameterError(
                 f"features is {show(self.features)}. Give a function of (sentence, position)."
             )
@@ -164,3 +165,13 @@ class Tagger(BaseEstimator):
                 f"classifier is {show(self.classifier)}. Give a scikit-learn classifier, such as "
                 "LogisticRegression(), with its parentheses."
             )
+
+
+def _takes_two_arguments(function: Any) -> bool:
+    try:
+        signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function may not tell
+        pass
+    return True
