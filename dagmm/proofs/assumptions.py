@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 from sympy import QQ
 
-from dagmm.arguments import check_count
 from dagmm.arrays import Floats
 from dagmm.errors import FormulaError, ParameterError, Unsupported
 from dagmm.graph import Node
@@ -95,12 +95,14 @@ def assumption_gap(
     roles = Roles.of(states, outputs)
     assumed = Assumption.read(assumption, roles.aliases)
     definition = roles.within(model, "assumption_gap")
-    length = check_count("length", length)
+    if isinstance(length, bool) or not hasattr(length, "__index__") or index(length) < 1:
+        raise ParameterError(f"length is {show(length)}. Give a whole number from 1.")
     if inputs := sorted(definition.template.inputs):
         raise Unsupported(
             f"assumption_gap averages over all data, but the input {inputs[0]!r} has no "
             "distribution. Give it a factor."
         )
+    length = index(length)
     sizes = [definition.size(states), int(np.prod([definition.size(n) for n in roles.outputs]))]
     check_entries(
         max(2, sizes[0] * sizes[1]) ** min(length, 64),
