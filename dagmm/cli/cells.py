@@ -18,6 +18,7 @@ from dagmm.arrays import Floats
 from dagmm.cli.escaping import unescaped
 from dagmm.cli.headers import NOT_NUMBERS
 from dagmm.cli.sheets import Sheet
+from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.wording import listing
@@ -268,11 +269,17 @@ def identifiers(sheet: Sheet, name: str) -> pd.Series:
 
 
 def times(sheet: Sheet, name: str) -> Any:
-    """Return a column of times as text for the library, with any numbers written plainly."""
-    try:
-        return _plain_numbers(sheet, name, decimal_mark(sheet, [name]))
-    except DataError:
-        return sheet.column(name)
+    """Return a column of times for the library, with any numbers written plainly."""
+    text = sheet.column(name)
+    with suppress(DataError):
+        mark = decimal_mark(sheet, [name])
+        values = numbers(sheet, name, mark)
+        # Floats are quicker, but would make a number of 01.2024, and round nanoseconds together.
+        exact = pc.max(pc.binary_length(text)).as_py() <= 15 or (np.diff(np.sort(values)) > 0).all()
+        if exact and not DATE_LIKE.search(text[0].as_py()):
+            return values
+        return _plain_numbers(sheet, name, mark)
+    return text
 
 
 def typed(texts: Sequence[str]) -> Sequence[Hashable]:

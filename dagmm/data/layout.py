@@ -20,7 +20,7 @@ from dagmm.threads import parallel_map
 from dagmm.wording import choices, show
 
 _INDEX = object()  # stands for a pandas index among the names of columns
-_GLANCE = 32
+_GLANCE = 16
 """Rows, evenly spread, that show which way a column of dates runs."""
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.data.coding import factorize
-from dagmm.data.columns import Column, category_order, is_series
+from dagmm.data.columns import Column, as_list, category_order, is_missing, is_series
 from dagmm.data.dataset import MISSING
 from dagmm.data.written_times import Unreadable, readings
 from dagmm.errors import DataError
@@ -60,28 +60,32 @@ def text_forms(column: Column) -> set[str] | None:
 
 
 def runs_backwards(column: Column) -> bool | None:
-    """Return True if a column's dates only fall, False if they may only rise, and else None."""
-    try:
-        codes, values = factorize(column)
-        texts = _as_texts(values)
-        found = readings(texts).values() if texts else [_from_objects(values, None)]
-    except (Unreadable, DataError, TypeError, IndexError):
-        return None
-    steps = [np.diff(t[codes[codes != MISSING]]).view(np.int64) for t, _ in found if _dated(t)]
+    """Return True if a few dates only fall, False if they may only rise, and else None."""
+    if (native := _native(column)) is not None:
+        found = [native[native == native]]
+    else:
+        values = [value for value in as_list(column) if not is_missing(value) and value != ""]
+        try:
+            texts = _as_texts(values)
+            found = (
+                [times for times, _ in readings(texts).values()] if texts else [_as_array(values)]
+            )
+        except (Unreadable, IndexError, TypeError, ValueError):
+            return None
+    steps = [np.diff(times).view(np.int64) for times in found if times.dtype.kind == "M"]
     if any(step.min(initial=0) == 0 < step.max(initial=0) for step in steps):
         return False
     # One fall alone is as likely a date that belongs to something else.
     return any(step.max(initial=0) == 0 and np.count_nonzero(step) > 1 for step in steps) or None
 
 
-def _dated(values: np.ndarray) -> bool:
-    return values.dtype.kind == "M"
-
-
 def _native(column: Column) -> np.ndarray | None:
     """Return a column that its library already holds as numbers or dates."""
     if is_series(column) and column.dtype.is_temporal():
         column = column.to_numpy()
+    elif isinstance(column, list) and (kinds := set(map(type, column))) in ({int}, {float}):
+        with suppress(OverflowError):
+            column = np.array(column, kinds.pop())
     return column if isinstance(column, np.ndarray) and column.dtype.kind in "biufMm" else None
 
 

@@ -16,7 +16,9 @@ Readings = dict[str, tuple[np.ndarray, bool]]
 
 _MONTH = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 DATE_LIKE = re.compile(
-    rf"\d{{4}}[-/q]\d|\d[-/.]\d\d?[-/.]\d|\b({_MONTH})[a-z]*\W+\d|\d/\d{{4}}", re.IGNORECASE
+    rf"\d{{4}}[-/q]\d|\d[-/.]\d\d?[-/.]\d|\b({_MONTH})[a-z]*\W+\d|\d/\d{{4}}"
+    r"|^\d\d\.(19|20)\d\d$",
+    re.IGNORECASE,
 )
 """Found in every usual way of writing a date, and in little else."""
 
@@ -35,6 +37,8 @@ _DAYS = (
     *("%d %m %Y", "%m %d %Y", "%d.%m.%Y", "%d %b %Y", "%b %d %Y", "%m %Y", "%m.%Y", "%b %Y"),
     *("%d %m %y", "%m %d %y", "%y %m %d", "%d.%m.%y", "%d %b %y", "%b %d %y"),
 )
+_FIELDS = str.maketrans({"%": "", "Y": "00", "y": "0", "m": "0", "d": "0"})
+_SHAPES = {form: form.translate(_FIELDS) for form in _DAYS}
 _HALF_A_CENTURY = np.timedelta64(50 * 365, "D")
 _NUMBERED = re.compile(r"(?!.* -#)[^#.]*#([^#.]+#)*(\.[a-z]+)?", re.IGNORECASE)
 
@@ -103,7 +107,8 @@ def _dates(texts: Sequence[str]) -> Readings:
         return {"clock": (since_midnight, True)}
     found: Readings = {}
     plain, furthest = [*map(_plain_day, days)], 0
-    for form in _DAYS:
+    shape = _shape(plain[0])
+    for form in (form for form in _DAYS if _SHAPES[form] == shape):
         parsed = []
         with suppress(ValueError):
             for day in plain:
@@ -119,6 +124,11 @@ def _dates(texts: Sequence[str]) -> Readings:
     if not found:
         raise Unreadable(codes.index(furthest))
     return found
+
+
+def _shape(day: str) -> str:
+    """Return what a date shares with every other of its form, to spare trying the rest."""
+    return re.sub(r"\d\d?", "0", re.sub("[a-z]+", "b", day))
 
 
 def _microseconds(clock: re.Match[str]) -> int:
