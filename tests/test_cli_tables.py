@@ -1,6 +1,8 @@
 """Files as people save them give the clean file's values, or an error that names the line."""
 
 import gzip
+import random
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -178,6 +180,8 @@ def test_a_stray_quotation_mark_loses_no_rows(load):
     assert values(load('x,note\na,"two\nlines"\nb,\n', alone())["x"]) == ["a", "b"]
     with pytest.raises(dagmm.DataError, match="line 2"):
         load('x,note\na,"open\nb,lost\n', alone())
+    with pytest.raises(dagmm.DataError, match="line 3"):
+        load('note,x\nfine,a\n",b\n",c\n', alone())
 
 
 @pytest.mark.parametrize(
@@ -248,3 +252,35 @@ def test_a_first_row_of_failures_is_not_taken_for_the_header(load):
         with pytest.raises(dagmm.DataError, match=r"line 2.*ERR"):
             load(content, alone(dagmm.Gaussian()))
         assert values(load(content, alone(dagmm.Gaussian()), missing=("ERR",))["x"]) == [None, 1]
+
+
+def test_a_first_row_of_labels_is_not_taken_for_the_header(load):
+    model, content = dagmm.Model("P(x[t]) P(y[t])"), "x,y\nstart,none yet\n1,2\n"
+    with pytest.raises(dagmm.DataError, match="--header-rows 1"):
+        load(content, model)
+    assert values(load(content, model, header_rows=1)["x"]) == ["start", "1"]
+
+
+def test_a_damaged_file_is_read_or_refused(load):
+    strangers = [
+        *"\",;\t\n\r $(['\0",
+        "NA",
+        "\n\n",
+        "2024-01-31",
+        "-",
+        "é",
+        "1e999",
+        "sky",
+        "12:30",
+    ]
+    accepted = 0
+    for seed in range(300):
+        rng = random.Random(seed)
+        letters = list(rng.choice([CLEAN, GERMAN, R, "sky\nsun\nNone\n"]))
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(letters))
+            letters[at : at + rng.randint(0, 2)] = rng.choice(strangers)
+        with suppress(dagmm.DagmmError):
+            load("".join(letters), **rng.choice([{}, {"by": ["id"]}, {"order": ["id"]}]))
+            accepted += 1
+    assert 0 < accepted < 300

@@ -149,9 +149,17 @@ def test_mistakes_are_reported_as_they_are_locally(client, fitted):
         fitted.log_likelihood(remote.rename(columns={"id": "sequence"}))
     with pytest.raises(dagmm.DataError, match="looks like measurements"):
         dagmm.Model(FORMULA, {"s": 2}).fit(remote, by="id", client=client)
-    with pytest.warns(UserWarning, match="never saw.*'q'") as caught:
-        fitted.log_likelihood(remote.assign(o="q"), by="id")
-    assert len(caught) == 1
+    with pytest.raises(dagmm.DataError, match="hidden= cannot apply to 3"):
+        declared().fit(remote, by="id", hidden=3)
+    with pytest.raises(dagmm.DataError, match="list cannot hold Dask tables"):
+        fitted.log_likelihood([remote, remote])
+
+
+def test_values_that_fitting_never_saw_score_as_they_do_locally(client, fitted):
+    table = make_table([250] * 4)
+    table.loc[(table["time"] < 250) | (table["time"] % 100 == 0), "o"] = "q"  # one whole shard
+    scores = fitted.log_likelihood(dd.from_pandas(table, npartitions=4), "sequence", by="id")
+    assert_allclose(scores, fitted.log_likelihood(table, "sequence", by="id"), rtol=1e-9)
 
 
 def test_a_worker_killed_during_a_fit_changes_nothing(client, fitted):

@@ -258,6 +258,8 @@ def test_other_variables_are_computed_on_demand():
     np.testing.assert_allclose(smoothed["o"][[0, 2, 3], 1], [0, 1, 1], atol=1e-12)
     with pytest.raises(dagmm.DagmmError, match="Choose from: 's', 'o'"):
         smoothed["state"]
+    with pytest.raises(dagmm.DagmmError, match="one variable's name"):
+        smoothed[["s"]]
 
 
 def test_joint_posterior_of_a_factor():
@@ -391,6 +393,8 @@ GIVEN = Model("P(o[t] | o[t-1])", {"o": 2}, condition_on={"o": 1})
         (w(), pl.LazyFrame({"o": [0]}), {}, "Cannot read a LazyFrame"),
         (w(), None, {}, "Cannot read None"),
         (w(), [[0], 1], {}, "mixes"),
+        (Model(HMM), ["sunny", "cloudy", "sunny"], {}, "labels or sequences of letters"),
+        (w(), {"s": pd.Series([0, 1]), "o": pd.Series([0, 1])[::-1]}, {}, "different orders"),
         (w(), [{"o": [0]}, [1]], {}, "mixes"),
         (w(), pd.DataFrame([[0, 1]], columns=["o", "o"]), {}, "two columns of one name"),
         (w(), {"s": [0], "o": [0, 1]}, {}, "'o' has 2 rows, but 's' has 1"),

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dagmm.arrays import Floats
 from dagmm.cli.escaping import unescaped
-from dagmm.cli.headers import NOT_NUMBERS
+from dagmm.cli.headers import NOT_NUMBERS, folded
 from dagmm.cli.sheets import Sheet
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
@@ -142,8 +142,10 @@ def vectors(sheet: Sheet, name: str) -> list[Any]:
 def labels(sheet: Sheet, name: str, family: Family) -> pd.Categorical:
     """Return a column of labels, each as the family spells it if it has any."""
     known = family.labels
-    _settle_gap_marks(sheet, name, known or ())
     coded = sheet.column(name).dictionary_encode().combine_chunks()
+    if pc.any(_among(coded.dictionary, _GAP_MARKS)).as_py():
+        _settle_gap_marks(sheet, name, known or ())
+        coded = sheet.column(name).dictionary_encode().combine_chunks()
     cells = coded.dictionary.to_pylist()
     # Among single characters a space is one more symbol. Anywhere else it is padding.
     symbols = " " in known if known is not None else all(len(cell) <= 1 for cell in cells)
@@ -179,10 +181,6 @@ def _respelt(values: Sequence[Hashable], family: Family) -> list[Hashable]:
     return [v if v in exact or len(alike[folded(v)]) != 1 else alike[folded(v)][0] for v in values]
 
 
-def folded(label: Hashable) -> Hashable:
-    return unicodedata.normalize("NFKC", label).casefold() if isinstance(label, str) else label
-
-
 def stored(sheet: Sheet, name: str, family: Family) -> Any:
     """Return a column of Parquet, whose values keep their types, with --missing applied."""
     column, marks = sheet.column(name), {*sheet.dialect.missing, *_missing_numbers(sheet)}
@@ -209,7 +207,7 @@ def _settle_gap_marks(sheet: Sheet, name: str, known: Sequence[Hashable]) -> Non
     if gaps:
         number, emptied = sheet.found[name], pc.if_else(marked, "", sheet.column(name))
         sheet.cells = sheet.cells.set_column(number, sheet.cells.field(number), emptied)
-    elif marked is not None:
+    else:
         doubted = _among(sheet.column(name), [mark for mark in marks if mark not in known])
         if (row := pc.index(pc.and_(marked, doubted), True).as_py()) >= 0:
             mark = sheet.column(name)[row].as_py().strip()
@@ -221,10 +219,8 @@ def _settle_gap_marks(sheet: Sheet, name: str, known: Sequence[Hashable]) -> Non
 
 
 def _gap_marks(sheet: Sheet, name: str, marks: list[str]) -> tuple[Any, bool]:
-    """Return which cells are unquoted marks, if any, and whether all text is quoted, as by R."""
+    """Return which cells are unquoted marks, and whether all text is quoted, as by R."""
     column = sheet.column(name)
-    if not pc.any(_among(column.unique(), marks)).as_py():
-        return None, False
     marked = _among(column, marks)
     if sheet.dialect.no_quotes:
         return marked, False
@@ -258,8 +254,10 @@ def _refuse_stray_text(sheet: Sheet, name: str, texts: Sequence[str]) -> None:
 def identifiers(sheet: Sheet, name: str) -> pd.Series:
     """Return a column of sequence ids, which stay text: `1.1` is not `1.10`."""
     text = pc.utf8_trim_whitespace(sheet.column(name))
-    marked, gaps = _gap_marks(sheet, name, [] if "NA" in sheet.dialect.not_missing else ["NA"])
-    row = pc.index(pc.if_else(marked, "", text) if gaps else text, "").as_py()
+    if pc.index(text, "NA").as_py() >= 0 and "NA" not in sheet.dialect.not_missing:
+        marked, gaps = _gap_marks(sheet, name, ["NA"])
+        text = pc.if_else(marked, "", text) if gaps else text
+    row = pc.index(text, "").as_py()
     if row >= 0:
         raise sheet.error(row, f"column {name!r} is empty. Give every row its sequence's id.")
     ids = text.dictionary_encode().to_pandas()

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dagmm.cli.escaping import unescaped
 from dagmm.data.written_times import DATE_LIKE
@@ -49,9 +49,13 @@ class Header(NamedTuple):
     lines: int
 
 
+def folded(text: Any) -> Any:
+    """Return text without its differences of case and width, and anything else as it is."""
+    return unicodedata.normalize("NFKC", text).casefold() if isinstance(text, str) else text
+
+
 def name_key(name: str) -> str:
-    name = unicodedata.normalize("NFKC", unescaped(name))
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(folded(unescaped(name)).replace("_", " ").split())
 
 
 def find_columns(header: Sequence[str], wanted: Collection[str], file: str) -> dict[str, int]:
@@ -75,32 +79,50 @@ def find_columns(header: Sequence[str], wanted: Collection[str], file: str) -> d
 
 
 def find_header(
-    file: str, lines: Sequence[str], wanted: Collection[str], dialect: Dialect
+    file: str,
+    lines: Sequence[str],
+    wanted: Collection[str],
+    discrete: Collection[str],
+    dialect: Dialect,
 ) -> Header:
-    """Return the header, with a name for every column of the rows below it."""
+    """Return the header. The `discrete` columns hold labels, which may be words or numbers."""
     number, separator, names = _best_line(file, lines, wanted, dialect)
-    below = [line for line in lines[number + 1 :] if line.strip()]
-    for mark in separator if len(names) > 1 else _SEPARATORS + " ":
-        rows = [_split(line, mark, dialect) for line in below]
-        if rows and all(len(row) == len(names) + 1 for row in rows):
-            quoted = all(line.startswith('"') for line in [lines[number], *below])
-            unnamed_last = not any(row[-1] for row in rows)
-            if not unnamed_last and _has_row_names(rows, mark, quoted):
-                names, separator = ["", *names], mark
-            elif unnamed_last and mark != " ":
-                names, separator = [*names, ""], mark
+    names, separator = _with_unnamed(names, separator, lines[number:], dialect)
     rows = [_split(line, separator, dialect) for line in lines[number + 1 :]]
+    labelled = set(find_columns(names, discrete, file).values())
     extra = (dialect.header_rows or 1) - 1
     while dialect.header_rows is None and extra < _MOST_EXTRA_ROWS:
-        if not _describes_columns(
-            f"{file}, line {number + extra + 2}", names, rows, extra, dialect
-        ):
+        belongs = _describes_columns(rows[extra:], len(names), labelled, dialect.missing)
+        if belongs is None:
+            raise DataError(
+                f"{file}, line {number + extra + 2}: {listing(rows[extra], 5)} has words where the "
+                f"rows below have numbers. Pass --header-rows {extra + 2} if it is part of the "
+                f"header, or --header-rows {extra + 1} if it is data."
+            )
+        if not belongs:
             break
         extra += 1
     for row in rows[:extra]:  # pandas puts the name of the index on a row of its own
         if len(row) > 1 and row[0] and not any(row[1:]):
             names[0] = row[0]
     return Header(names, separator, lines[number], number + 1 + extra)
+
+
+def _with_unnamed(
+    names: list[str], separator: str, lines: Sequence[str], dialect: Dialect
+) -> tuple[list[str], str]:
+    """Complete a header that is one cell short. A lone name does not show the separator."""
+    filled = [line for line in lines if line.strip()]
+    for mark in separator if len(names) > 1 else _SEPARATORS + " ":
+        rows = [_split(line, mark, dialect) for line in filled[1:]]
+        if not rows or any(len(row) != len(names) + 1 for row in rows):
+            continue
+        if any(row[-1] for row in rows):
+            if _has_row_names(rows, mark, all(line.startswith('"') for line in filled)):
+                return ["", *names], mark
+        elif mark != " ":
+            return [*names, ""], mark
+    return names, separator
 
 
 def _best_line(
@@ -148,36 +170,32 @@ def _has_row_names(rows: Sequence[Sequence[str]], separator: str, quoted: bool) 
 
 
 def _describes_columns(
-    place: str, names: Sequence[str], rows: Sequence[Sequence[str]], at: int, dialect: Dialect
-) -> bool:
-    """Whether a row belongs to the header, as units and tickers do: it is like no row below it."""
-    below = [row for row in rows[at + 1 :] if len(row) == len(names)]
-    if not below or len(rows[at]) != len(names):
+    rows: Sequence[Sequence[str]], width: int, labelled: Collection[int], missing: Collection[str]
+) -> bool | None:
+    """Whether the first row is like no other, as units and tickers are. None if it may be data."""
+    below = [row for row in rows[1:] if len(row) == width]
+    if not below or len(rows[0]) != width or any(map(_is_measure, rows[0])):
         return False
-    words, unlike, times = [], [], False
-    for cell, *column in zip(rows[at], *below, strict=True):
-        if _is_measure(cell):
-            return False
+    words: dict[int, str] = {}
+    unlike, undated = [], False
+    for number, (cell, *column) in enumerate(zip(rows[0], *below, strict=True)):
         # The next rows may be part of the header too, and so need not be numbers.
         rest = [c for c in column[min(_MOST_EXTRA_ROWS - 1, len(column) // 2) :] if not _is_gap(c)]
         if rest and all(map(_is_measure, rest)):
-            words += [] if _is_gap(cell) or cell in dialect.missing else [cell]
-            times |= bool(DATE_LIKE.search(rest[0]))
+            words |= {} if _is_gap(cell) or cell in missing else {number: cell}
+            undated |= bool(DATE_LIKE.search(rest[0]))
         elif cell and cell in column:
             return False
         elif cell:
             unlike.append(cell)
-    if (words or unlike) and all(map(_BRACKETED.fullmatch, words + unlike)):
+    texts = [*words.values(), *unlike]
+    if words and all(map(_BRACKETED.fullmatch, texts)):
         return True
-    if not words or len(names) == 1:
+    if not words or width == 1:
         return False
-    # A first step that failed to measure keeps its time, and has one word for all its failures.
-    if len(set(words)) > 1 or (times and not unlike):
-        return True
-    raise DataError(
-        f"{place}: {listing(rows[at], 5)} has words where the rows below have numbers. Pass "
-        f"--header-rows {at + 2} if it is part of the header, or --header-rows {at + 1} if not."
-    )
+    # A first step that failed to measure keeps its date, and has one word for all its failures.
+    units = {word for number, word in words.items() if number not in labelled}
+    return len(units) > 1 or (undated and not unlike) or None
 
 
 def _is_measure(cell: str) -> bool:

@@ -97,7 +97,7 @@ def _family(name: str, declaration: str) -> Family:
     spelt = re.sub(r"[-_ ]|\(\)$", "", kind.lower())
     if kind.isdecimal() or "," in kind:
         build = _FAMILIES["categorical"]
-        options["states"] = int(kind) if kind.isdecimal() else _labels(kind)
+        options["states"] = _option("states", kind)
     elif (spelt := _ALIASES.get(spelt, spelt)) in _FAMILIES:
         build = _FAMILIES[spelt]
     else:

@@ -98,7 +98,8 @@ def read_sheet(
             cells = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
             return Sheet(name, cells, find_columns(cells.column_names, wanted, name), dialect)
         content = content.decode(dialect.encoding).removeprefix("\ufeff").encode()
-        sheet = _parse(name, content, wanted, dialect)
+        discrete = [name for name, family in variables.items() if family.discrete]
+        sheet = _parse(name, content, wanted, discrete, dialect)
     except UnicodeError as error:
         raise DataError(
             f"{name} is neither Parquet nor {dialect.encoding} text ({error}). Save it as UTF-8 "
@@ -111,7 +112,7 @@ def read_sheet(
     if not dialect.no_quotes and b'"' in content:
         _check_quotes(sheet)
     data_columns = {sheet.found[name] for name in variables if name in sheet.found}
-    labelled = any(variables[name].discrete for name in sheet.found if name in variables)
+    labelled = not sheet.found.keys().isdisjoint(discrete)
     _drop_empty_rows(sheet, len(data_columns) == sheet.cells.num_columns, labelled)
     _check_last_row(sheet, data_columns)
     _check_one_header(sheet)
@@ -129,10 +130,12 @@ def _content(path: str) -> bytes:
     return pa.input_stream(pa.py_buffer(content), codec).read() if codec else content
 
 
-def _parse(name: str, content: bytes, wanted: Collection[str], dialect: Dialect) -> Sheet:
+def _parse(
+    name: str, content: bytes, wanted: Collection[str], discrete: Collection[str], dialect: Dialect
+) -> Sheet:
     lines = [line[0] for line in islice(_LINE.finditer(content), _HEADER_LINES)]
     texts = [line.decode().rstrip("\r\n") for line in lines]
-    header, separator, heading, above = find_header(name, texts, wanted, dialect)
+    header, separator, heading, above = find_header(name, texts, wanted, discrete, dialect)
     start = sum(map(len, lines[:above]))
     body = memoryview(content)[start:]
     if not re.compile(rb"\S").search(content, start):
@@ -202,11 +205,10 @@ def _check_quotes(sheet: Sheet) -> None:
     for number, column in enumerate(sheet.cells.columns):
         for row in pc.indices_nonzero(pc.match_substring_regex(column, r"[\r\n]")).to_pylist():
             text = column[row].as_py()
-            lines = [line for line in re.split(r"[\r\n]", text)[1:] if line]
-            like_rows = sum(line.count(separator) == separators for line in lines)
-            # A second stray mark ends the cell part of the way through a row.
-            ends_alike = len(lines) == 1 and lines[0].count(separator) == number > 0
-            if number in used or ends_alike or 2 * like_rows >= max(len(lines), 1):
+            first, *counts = (line.count(separator) for line in re.split(r"[\r\n]+", text))
+            # Between two stray marks in one column lie the end of a row and the start of another.
+            two_halves = (first, counts[-1]) == (separators - number, number)
+            if number in used or two_halves or 2 * counts.count(separators) >= len(counts):
                 raise sheet.error(
                     row,
                     f"a quotation mark opens a cell that runs on over the next line: "

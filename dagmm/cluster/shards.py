@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,6 @@ from dagmm.data.alphabet import choose_labels, tally
 from dagmm.data.columns import as_column
 from dagmm.data.forms import as_table
 from dagmm.data.layout import key_names, lay_out
-from dagmm.data.reading import warn_unseen
 from dagmm.data.times import read_times, text_forms
 from dagmm.declaration import with_families
 from dagmm.definition import Definition
@@ -88,15 +87,9 @@ def distribute(
     for name, family in shapes.items():
         if any(own[name].value_shape not in (None, family.value_shape) for own, *_ in summaries):
             raise DataError(f"{name!r} has vectors of several lengths. Give them all one length.")
-    present = Counter(name for _, columns, _, _ in summaries for name in columns)
-    gappy = {name for _, _, names, _ in summaries for name in names}
+    present = Counter(name for _, columns, _ in summaries for name in columns)
+    gappy = {name for _, _, names in summaries for name in names}
     gappy.update(name for name, count in present.items() if count < len(summaries))
-    unseen: dict[str, dict[Any, None]] = defaultdict(dict)
-    for *_, own in summaries:
-        for name, values in own.items():
-            unseen[name].update(dict.fromkeys(values))
-    if unseen:
-        warn_unseen(unseen)
     if learn:
         definition = with_families(definition, {**definition.families, **shapes})
     families = {**definition.families, **shapes}
@@ -180,12 +173,13 @@ def _with_labels(
     options: DataOptions,
 ) -> Definition:
     """Learn undeclared labels from how often each value occurs in the whole table."""
-    hidden = options.get("hidden") or ()
+    hidden: Any = options.get("hidden")
+    hidden = hidden if isinstance(hidden, Iterable) and not isinstance(hidden, str) else [hidden]
     names = [
         name
         for name, family in definition.families.items()
         if family.discrete and family.labels is None and name in columns
-        if name not in ([hidden] if isinstance(hidden, str) else hidden)
+        if name not in hidden
     ]
     families = dict(definition.families)
     tallies = runner.map(_tallies, frames, names) if names else []
@@ -203,34 +197,29 @@ def _tallies(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, dict[Hashab
     return {name: tally(name, as_column(frame[name]))[1] for name in names}
 
 
-Found = tuple[Reading, dict[str, Sequence[Any]]]
-
-
 def _read(
     frame: pd.DataFrame,
     definition: Definition,
     others: Sequence[Hashable],
     options: DataOptions,
     learn: bool,
-) -> Found:
+) -> Reading:
     # Unused columns were never loaded, but their names still show up a misspelling.
     named = frame.reindex(columns=[*frame.columns, *others], fill_value=False)
-    unseen: dict[str, Sequence[Any]] = {}
-    arguments = definition.template, definition.families, named
-    return read(*arguments, learn=learn, on_unseen=unseen.update, **options), unseen
+    return read(definition.template, definition.families, named, learn=learn, **options)
 
 
-def _summary(found: Found) -> tuple[Any, ...]:
-    (dataset, _, families), unseen = found
+def _summary(found: Reading) -> tuple[Any, ...]:
+    dataset, _, families = found
     real = {name: family for name, family in families.items() if not family.discrete}
-    return real, list(dataset.columns), dataset.gappy, {n: v[:20] for n, v in unseen.items()}
+    return real, list(dataset.columns), dataset.gappy
 
 
 def _conform(
-    found: Found, families: Mapping[str, Family], present: Collection[str], gappy: frozenset[str]
+    found: Reading, families: Mapping[str, Family], present: Collection[str], gappy: frozenset[str]
 ) -> Reading:
     """Give a shard the whole table's columns, so that all shards are asked the same question."""
-    dataset, layout, _ = found[0]
+    dataset, layout, _ = found
 
     def gaps(family: Family) -> np.ndarray:
         if family.discrete:

@@ -15,6 +15,8 @@ from dagmm.families import Family
 from dagmm.graph import Template
 from dagmm.wording import listing, show
 
+_NUCLEOTIDES = 4  # So few letters are an alphabet, however short the strings.
+
 
 def as_table(data: Any, template: Template, families: Families) -> Table:
     """Return one sequence, one long table or a list of sequences as a single table."""
@@ -26,6 +28,8 @@ def as_table(data: Any, template: Template, families: Families) -> Table:
         name = _bare_name(template)
         if _holds_sequences(data, families[name]):
             _refuse_paths(data, name, families[name])
+            if families[name].labels is None:
+                _refuse_words(data, name)
             return join_columns(name, list(data))
     elif not isinstance(data, np.ndarray) and is_table(data):
         return single_table(data, template, families)
@@ -46,6 +50,21 @@ def _refuse_paths(texts: Any, name: str, family: Family) -> None:
             f"{show(texts[0])} looks like a path, but is neither a Parquet file nor a folder named "
             "with a slash. Check the path; load any other file first, as with pandas.read_csv; or "
             f"if these are symbols, name their variable, as in {{{name!r}: text}}."
+        )
+
+
+def _refuse_words(texts: Any, name: str) -> None:
+    """Refuse to spell out strings that recur and share few letters, as labels do."""
+    if not all(isinstance(text, str) for text in texts) or len(words := set(texts)) in (
+        1,
+        len(texts),
+    ):
+        return
+    letters = "".join(words)
+    if len(letters) < 2 * len(set(letters)) and len(set(letters)) > _NUCLEOTIDES:
+        raise DataError(
+            f"The strings {listing(sorted(words), 3)} may be labels or sequences of letters. Give "
+            f"{{{name!r}: labels}} for one sequence of labels, or each sequence as a list."
         )
 
 

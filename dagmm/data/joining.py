@@ -39,6 +39,8 @@ def join_tables(items: Sequence[Any], template: Template, families: Families) ->
         return table
     if not all(map(is_table, items)):
         raise DataError(f"The list mixes tables with other things. {FORMS}")
+    if any(hasattr(kind, "__dask_graph__") for kind in set(map(type, items))):
+        raise DataError("A list cannot hold Dask tables. Join them, with a column of ids for by=.")
     if all(map(pandas_index, items)) and (table := _join_pandas(items, template, families)):
         return table
     parts = [single_table(item, template, families) for item in items]

@@ -72,6 +72,9 @@ class Result(Mapping[str, np.ndarray]):
         return pd.DataFrame(columns, index=self._index())
 
     def __getitem__(self, name: str) -> np.ndarray:
+        if not isinstance(name, str):
+            offered = choices(name, self._names)
+            raise UnknownName(f"A result takes one variable's name, not {show(name)}. {offered}")
         if name not in self._shown:
             values = self._raw(name)
             static = name in self._definition.template.statics

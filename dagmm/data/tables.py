@@ -111,7 +111,7 @@ def _from_mapping(data: Mapping[Any, Any], template: Template, families: Familie
             f"The dict has no column of values (its keys: {listing(data)}). "
             f"Give a list for each variable, as in {{{template.modelled[-1]!r}: [0, 1, 1]}}."
         )
-    rows = len(data[ruler])
+    rows, indexes = len(data[ruler]), pandas_index(data[ruler])
 
     def fetch(name: Hashable) -> Column:
         value = data[name]
@@ -127,10 +127,24 @@ def _from_mapping(data: Mapping[Any, Any], template: Template, families: Familie
                 f"Column {name!r} has {found}, but {ruler!r} has {rows}. "
                 "Give every column one value a row, with None for a gap."
             )
+        if value is not data[ruler] and _shuffled(pandas_index(value), indexes):
+            raise DataError(
+                f"{name!r} and {ruler!r} have the same index in different orders. Make a DataFrame "
+                "of them to match rows by index, or give arrays to match them by position."
+            )
         return column
 
     dates = partial(find_dates, data, families, data.__getitem__, fetch)
-    return Table(data, rows, fetch, indexes=pandas_index(data[ruler]), dates=dates)
+    return Table(data, rows, fetch, indexes=indexes, dates=dates)
+
+
+def _shuffled(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two columns both have a pandas index, with the same labels in different orders."""
+    return (
+        bool(first and second)
+        and not first[0].equals(second[0])
+        and set(first[0]) == set(second[0])
+    )
 
 
 def _is_sized(value: Any) -> bool:
