@@ -103,7 +103,8 @@ def _toolchain() -> bytes:
     )
     here = Path(__file__).parent
     sources = [
-        (here / f"{name}.py").read_bytes() for name in ("arithmetic", "intrinsics", "vectors")
+        (here / f"{name}.py").read_bytes()
+        for name in ("arithmetic", "bounds", "intrinsics", "vectors")
     ]
     return b"".join([repr(machine).encode(), *sources])
 

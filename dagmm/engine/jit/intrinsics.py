@@ -12,9 +12,9 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from dagmm.engine.jit import arithmetic
+from dagmm.engine.jit.bounds import Span, addresses
 from dagmm.engine.jit.vectors import Pack, Vector, chunks
 
-_POINTER = types.CPointer(types.float64)
 _UNARY = ("inverse", "settle", "positive", "finite")
 _literal = intrinsic(prefer_literal=True)
 
@@ -23,48 +23,68 @@ def _are_literal(*arguments: Any) -> bool:
     return all(isinstance(argument, types.IntegerLiteral) for argument in arguments)
 
 
-def _addresses(builder: Any, buffer: Any, index: Any, offset: int) -> list[Any]:
-    place = builder.add(index, index.type(offset))
-    return [builder.gep(plane, [place]) for plane in cgutils.unpack_tuple(builder, buffer)]
+def _chunk_addresses(
+    context: Any, builder: Any, buffer: Any, index: Any, width: int, stride: int
+) -> list[list[Any]]:
+    """Return where each chunk of a pack starts in each plane."""
+    planes = cgutils.unpack_tuple(builder, buffer)
+    firsts = addresses(context, builder, planes, index, (width - 1) * stride)
+    return [
+        [builder.gep(first, [index.type(start * stride)]) for first in firsts]
+        for start, _ in chunks(width)
+    ]
 
 
-@intrinsic
-def pointer(typing: Any, array: Any) -> Any:
-    """Return an array's address, to index without Numba's check for negative indexes."""
+@cache
+def pointers(checked: bool) -> tuple[Any, Any, Any]:
+    """Return the intrinsics that make pointers: raw ones, or spans if every access is `checked`."""
+    pointer_type = Span if checked else types.CPointer
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
+    def pointer_value(builder: Any, start: Any, size: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, [start, size]) if checked else start
 
-    return types.CPointer(array.dtype)(array), build
+    def buffer_value(builder: Any, starts: list[Any], size: Any) -> Any:
+        return cgutils.pack_array(builder, [pointer_value(builder, at, size) for at in starts])
 
+    @intrinsic
+    def pointer(typing: Any, array: Any) -> Any:
+        """Return an array's address, to index without Numba's check for negative indexes."""
 
-@_literal
-def planes(typing: Any, array: Any, count: Any) -> Any:
-    """Return a flat array as a buffer of `count` equal planes."""
-    if not _are_literal(count):
-        return None
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            fields = context.make_array(array)(context, builder, values[0])
+            return pointer_value(builder, fields.data, fields.nitems)
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        fields = context.make_array(array)(context, builder, values[0])
-        size = builder.sdiv(fields.nitems, fields.nitems.type(count.literal_value))
-        starts = [builder.mul(size, size.type(plane)) for plane in range(count.literal_value)]
-        return cgutils.pack_array(builder, [builder.gep(fields.data, [at]) for at in starts])
+        return pointer_type(array.dtype)(array), build
 
-    return types.UniTuple(_POINTER, count.literal_value)(array, count), build
+    @_literal
+    def planes(typing: Any, array: Any, count: Any) -> Any:
+        """Return a flat array as a buffer of `count` equal planes."""
+        if not _are_literal(count):
+            return None
 
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            fields = context.make_array(array)(context, builder, values[0])
+            size = builder.sdiv(fields.nitems, fields.nitems.type(count.literal_value))
+            starts = [builder.mul(size, size.type(plane)) for plane in range(count.literal_value)]
+            return buffer_value(builder, [builder.gep(fields.data, [at]) for at in starts], size)
 
-@_literal
-def stack(typing: Any, size: Any, count: Any) -> Any:
-    """Return a buffer on the stack, which the compiler may keep in registers."""
-    if not _are_literal(size, count):
-        return None
+        return types.UniTuple(pointer_type(types.float64), count.literal_value)(array, count), build
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.ArrayType(ir.DoubleType(), size.literal_value)
-        spaces = [cgutils.alloca_once(builder, kind) for _ in range(count.literal_value)]
-        return cgutils.pack_array(builder, [cgutils.gep(builder, space, 0, 0) for space in spaces])
+    @_literal
+    def stack(typing: Any, size: Any, count: Any) -> Any:
+        """Return a buffer on the stack, which the compiler may keep in registers."""
+        if not _are_literal(size, count):
+            return None
 
-    return types.UniTuple(_POINTER, count.literal_value)(size, count), build
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = ir.ArrayType(ir.DoubleType(), size.literal_value)
+            spaces = [cgutils.alloca_once(builder, kind) for _ in range(count.literal_value)]
+            starts = [cgutils.gep(builder, space, 0, 0) for space in spaces]
+            return buffer_value(builder, starts, cgutils.intp_t(size.literal_value))
+
+        return types.UniTuple(pointer_type(types.float64), count.literal_value)(size, count), build
+
+    return pointer, planes, stack
 
 
 @_literal
@@ -75,12 +95,10 @@ def load(typing: Any, buffer: Any, index: Any, width: Any, stride: Any) -> Any:
     result, step = Pack(width.literal_value, len(buffer)), stride.literal_value
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = _chunk_addresses(context, builder, values[0], values[1], result.width, step)
         numbers = [
-            tuple(
-                Vector.load(builder, address, length, step)
-                for address in _addresses(builder, values[0], values[1], start * step)
-            )
-            for start, length in chunks(result.width)
+            tuple(Vector.load(builder, address, length, step) for address in chunk)
+            for chunk, (_, length) in zip(places, chunks(result.width), strict=True)
         ]
         return result.pack(builder, numbers)
 
@@ -90,10 +108,9 @@ def load(typing: Any, buffer: Any, index: Any, width: Any, stride: Any) -> Any:
 @intrinsic
 def store(typing: Any, buffer: Any, index: Any, pack: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        numbers = pack.unpack(builder, values[2])
-        for (start, _), number in zip(chunks(pack.width), numbers, strict=True):
-            addresses = _addresses(builder, values[0], values[1], start)
-            for address, plane in zip(addresses, number, strict=True):
+        places = _chunk_addresses(context, builder, values[0], values[1], pack.width, 1)
+        for chunk, number in zip(places, pack.unpack(builder, values[2]), strict=True):
+            for address, plane in zip(chunk, number, strict=True):
                 plane.store(address)
         return context.get_dummy_value()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +16,9 @@ Size = int | str
 
 _HEADER = """\
 from math import inf
-from dagmm.engine.jit.intrinsics import (
-    find, first, load, operations, planes, pointer, probably, stack, store
-)
+from dagmm.engine.jit.intrinsics import find, first, load, operations, pointers, probably, store
 
+pointer, planes, stack = pointers(checked={checked})
 globals().update(vars(operations({arithmetic!r})) | {{"__name__": __name__}})
 scaled, wide, logs = operations("SCALED"), operations("WIDE"), operations("LOGS")
 
@@ -95,8 +95,9 @@ class Source:
         arithmetic = type(self.arithmetic).__name__.upper()
         setup = [f"    {name} = {value}" for name, value in self._setup.items()]
         body = "\n".join([*setup, *self._lines, "    return 0\n"])
-        text = _HEADER.format(arithmetic=arithmetic, arguments=", ".join(names)) + body
-        return Rendered(text, tuple(self._arguments.items()))
+        checked = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
+        header = _HEADER.format(arithmetic=arithmetic, arguments=", ".join(names), checked=checked)
+        return Rendered(header + body, tuple(self._arguments.items()))
 
 
 def total(*terms: str | int) -> str:

@@ -1,0 +1,243 @@
+"""Generated kernels against einsum, at sizes that leave a remainder after every vector width.
+
+Each case names the special paths that it is there for, and fails if one was not taken. Compiling
+is nearly all of the cost, so a case asks only the queries whose kernels its paths change.
+"""
+
+import os
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dagmm
+from tests.engine import generator
+
+RAGGED = (40, 1, 17, 33, 2, 9, 40, 5, 26, 3, 12)  # one full group of lanes, and a part of another
+TWO_CHAINS = "P(a[t] | a[t-1]) P(b[t] | b[t-1]) P(o[t] | a[t], b[t])"
+A_MOVES = "P(a[t] | a[t-1])"
+
+
+def scores(model, data, case, **options):
+    return [model.log_likelihood(data, "sequence", **options)]
+
+
+def steps(model, data, case, **options):
+    return [model.log_likelihood(data, "step", **options)]
+
+
+def filtered(model, data, case, **options):
+    found = model.filter(data, **options)
+    return [found[name] for name in case.hidden]
+
+
+def smoothed(model, data, case, **options):
+    found = model.smooth(data, **options)
+    return [found[name] for name in (*case.hidden, *case.discrete_gaps)]
+
+
+def pairs(model, data, case, **options):
+    return [model.smooth_joint(data, ["a[t-1]", "a[t]"], **options)]
+
+
+def decoded(model, data, case, **options):
+    """Return the best scores, and those of the paths themselves, which may differ in a tie."""
+    names = case.decoded or case.hidden
+    found = model.decode(data, names, **options)
+    completed = data | {name: found[name] for name in names}
+    if "c" in names:  # static, so decoded once for each sequence
+        completed["c"] = np.repeat(found["c"], case.lengths)
+    rescored = model.log_likelihood(completed, "sequence", **options | {"engine": "einsum"})
+    assert_allclose(rescored, found.log_probs, rtol=1e-10)
+    return [found.log_probs]
+
+
+def drawn(model, data, case, **options):
+    found = model.sample_posterior(data, 3, seed=0, **options)
+    return [found[name] for name in case.hidden]
+
+
+def counts(model, data, case, **options):
+    """Return the parameters after one step of EM. With a prior they show the counts' scale too."""
+    fitted = model.copy().fit(data, max_iter=1, tol=0, prior=1, **options)
+    found = [fitted.params[factor] for factor in fitted.factors]
+    return [x for p in found for x in (p.values() if hasattr(p, "values") else [p])]
+
+
+def band(size, width, wraps=True):
+    """Return a table of moves to the same state or one of the next few."""
+    ahead = np.arange(size) - np.arange(size)[:, None]
+    ahead = ahead % size if wraps else ahead
+    table = (
+        np.random.default_rng(size).uniform(0.2, 1, ahead.shape) * (ahead >= 0) * (ahead < width)
+    )
+    return table / table.sum(1, keepdims=True)
+
+
+@dataclass
+class Case:
+    """A model with random parameters but for `params`, and data drawn from it.
+
+    Attributes:
+        gaps: the columns in which one value in eight is missing.
+        outlier: a value to put in the middle of the first sequence's `o`.
+        decoded: the variables to maximise over, if not all the hidden ones.
+    """
+
+    formula: str
+    variables: dict
+    queries: tuple
+    paths: set
+    hidden: tuple = ("a", "b")
+    params: dict = field(default_factory=dict)
+    lengths: tuple = RAGGED
+    gaps: tuple = ()
+    outlier: float | None = None
+    decoded: tuple = ()
+
+    @property
+    def discrete_gaps(self):
+        return [name for name in self.gaps if isinstance(self.variables[name], int)]
+
+    def model(self):
+        model = dagmm.Model(self.formula, self.variables).randomize(0)
+        model.params.update(self.params)
+        return model
+
+    def data(self):
+        rng, model = np.random.default_rng(0), self.model()
+        tables = [model.sample(n, seed=i, engine="einsum") for i, n in enumerate(self.lengths)]
+        data = {
+            name: np.concatenate([table[name] for table in tables], dtype=float)
+            for name in self.variables
+            if name not in self.hidden
+        }
+        for name in self.gaps:
+            data[name][rng.random(sum(self.lengths)) < 1 / 8] = np.nan
+        if self.outlier:
+            data["o"][self.lengths[0] // 2] = self.outlier
+        return data
+
+
+LEVELS = {"mean": np.arange(85.0).reshape(17, 5), "cov": np.ones((17, 5))}
+CASES = {
+    "dense chains": Case(
+        TWO_CHAINS,
+        {"a": 9, "b": 5, "o": dagmm.GaussianMixture(2)},
+        (scores, steps, filtered, smoothed, pairs, decoded, drawn, counts),
+        {"lanes", "scaled numbers", "quadratic densities", "quadratic sums"},
+    ),
+    "a large table": Case(
+        TWO_CHAINS,
+        {"a": 33, "b": 5, "o": dagmm.Poisson()},
+        (decoded, counts),
+        {"a table shared by lanes", "several vector tiles", "a family's own densities"},
+        gaps=("o",),
+    ),
+    "a chain that drives an observed one": Case(
+        "P(a[t] | a[t-1]) P(u[t] | u[t-1], a[t]) P(o[t] | a[t])",
+        {"a": 33, "u": 5, "o": 9},
+        (smoothed, counts),
+        {"a table shared by lanes", "counts summed over lanes"},
+        hidden=("a",),
+        gaps=("o",),
+    ),
+    "a band": Case(
+        TWO_CHAINS,
+        {"a": 17, "b": 5, "o": 9},
+        (filtered, smoothed, decoded, drawn, counts),
+        {"lanes", "sparse tiles", "sparse counts", "scaled numbers"},
+        params={A_MOVES: band(17, 2)},
+        gaps=("o",),
+    ),
+    "gaps in a parent": Case(
+        "P(a[t] | a[t-1]) P(b[t] | b[t-1], o[t-1]) P(o[t] | a[t], b[t])",
+        {"a": 17, "b": 5, "o": 3},
+        (smoothed, decoded, counts),
+        {"lanes", "axes that open at gaps"},
+        params={A_MOVES: band(17, 2)},
+        gaps=("o",),
+        decoded=("a", "b", "o"),
+    ),
+    "a static variable and a summed one": Case(
+        "P(c) P(a[t] | a[t-1], c) P(b[t] | a[t]) P(o[t] | b[t], c)",
+        {"c": 5, "a": 9, "b": 17, "o": 5},
+        (decoded, counts),
+        {"one lane", "sums among maxima"},
+        hidden=("a", "b", "c"),
+        lengths=(37, 5),
+        decoded=("a", "c"),
+    ),
+    "states far behind": Case(
+        TWO_CHAINS,
+        {"a": 17, "b": 5, "o": dagmm.Gaussian()},
+        (counts,),
+        {"lanes", "separate exponents", "sparse tiles", "sparse counts"},
+        params={A_MOVES: band(17, 2, wraps=False), "P(o[t] | a[t], b[t])": LEVELS},
+        outlier=500,
+    ),
+    "a long sequence that forgets": Case(
+        TWO_CHAINS,
+        {"a": 9, "b": 5, "o": dagmm.GaussianMixture(2)},
+        (scores, steps, filtered, smoothed, decoded, drawn, counts),
+        {"windows"},
+        lengths=(3001,),
+    ),
+    "a long sequence that never forgets": Case(
+        TWO_CHAINS,
+        {"a": 17, "b": 5, "o": dagmm.Gaussian()},
+        (smoothed, decoded),
+        {"one lane", "checkpoints", "a rerun after underflow", "separate exponents"},
+        params={A_MOVES: band(17, 2, wraps=False), "P(o[t] | a[t], b[t])": LEVELS},
+        lengths=(4201,),
+        outlier=-500,
+    ),
+}
+
+MODES = [("avx512", False), ("avx2", True)]
+if os.environ.get("DAGMM_ALL_KERNELS"):
+    MODES = list(product(generator.REGISTER_FLOATS, [False, True]))
+
+
+@pytest.fixture
+def patch():
+    with pytest.MonkeyPatch.context() as patch:
+        yield patch
+    generator.forget_kernels()
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("vectors", "checked"), MODES)
+def test_kernels_agree_with_einsum(name, vectors, checked, patch):
+    case = CASES[name]
+    data = case.data()
+    answers = [
+        query(case.model(), data, case, lengths=case.lengths, engine="einsum")
+        for query in case.queries
+    ]
+    generator.configure(patch, vectors, checked)
+    if len(case.lengths) == 1:
+        generator.shorten_blocks(patch)
+    taken = generator.watch_paths(patch)
+    for query, expected in zip(case.queries, answers, strict=True):
+        found = query(case.model(), data, case, lengths=case.lengths, engine="jit")
+        for one, other in zip(found, expected, strict=True):
+            assert_allclose(one, other, rtol=1e-9, atol=1e-10, err_msg=query.__name__)
+    assert case.paths <= taken
+
+
+def test_every_special_path_has_a_case():
+    assert set().union(*(case.paths for case in CASES.values())) == set(generator.PATHS)
+
+
+@pytest.mark.parametrize("access", generator.ACCESSES)
+def test_bounds_checks_catch_an_overrun_by_one(access, patch):
+    generator.configure(patch, "avx512", checked=True)
+    statement, span = generator.ACCESSES[access]
+    run = generator.kernel_of(statement)
+    assert run(0) == run(16 - span) == 0
+    for index in (-1, 17 - span):
+        with pytest.raises(IndexError):
+            run(index)
