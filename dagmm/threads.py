@@ -1,12 +1,14 @@
-"""Share work among the cores."""
+"""Share work among as many threads as the host allows."""
 
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dagmm.errors import ParameterError
@@ -18,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 256
+_HOST_SETTINGS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "NUMBA_NUM_THREADS")
 _worker = threading.local()
 
 
@@ -26,18 +29,50 @@ class _Abandoned(Exception):
 
 
 def thread_count() -> int:
-    """Return `DAGMM_THREADS`, or the number of cores that this process may use."""
+    """Return `DAGMM_THREADS`, or else the least of the limits that the host has set."""
     if getattr(_worker, "failed", None) is not None:
         return 1
     if setting := os.environ.get("DAGMM_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise ParameterError(f"DAGMM_THREADS is {setting!r}. Set it to 1 or more, or unset it.")
         return int(setting)
-    return core_count()
+    # These belong to other programs, so a value that makes no sense is not ours to refuse.
+    # OpenMP's may be a list, with the outermost level first.
+    asked = (
+        re.match(r"\s*\+?0*([1-9]\d{0,8})", os.environ.get(name, "")) for name in _HOST_SETTINGS
+    )
+    most = min([core_count(), *(int(number[1]) for number in asked if number)])
+    return min([most, *_native_pools().limits()]) if most > 1 else 1
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may run on, and has the quota to keep busy."""
+    if hasattr(os, "process_cpu_count"):  # also obeys PYTHON_CPU_COUNT
+        cores = os.process_cpu_count()
+    else:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *_cgroup_quotas()])
+
+
+@cache
+def _cgroup_quotas(root: Path = Path("/")) -> list[int]:
+    """Return the CPU quotas of this process's Linux control group and those above, in cores."""
+    quotas, lines = [], []
+    with suppress(OSError):
+        lines = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if not controllers:  # version 2
+            mount, files = "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (root / mount / level for level in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # no quota is "max", -1 or no file
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                quotas += [-(-quota // period)] if quota > 0 else []
+    return quotas
 
 
 def stop_if_abandoned() -> None:
@@ -54,14 +89,18 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
-    pending, failed = enumerate(items), threading.Event()
+    pending, turn, failed = iter(range(len(items))), threading.Lock(), threading.Event()
+
+    def take() -> int | None:
+        with turn:  # without the GIL, an iterator may give two threads the same item
+            return next(pending, None)
 
     def work() -> None:
         _worker.failed, index = failed, -1
         try:
-            for index, item in pending:
+            for index in iter(take, None):
                 stop_if_abandoned()
-                results[index] = function(item)
+                results[index] = function(items[index])
         except _Abandoned:
             pass
         except BaseException as error:
@@ -70,7 +109,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         finally:
             _worker.failed = None
 
-    with _single_threaded_blas():
+    with _native_pools().single_threaded_blas():
         try:
             shares: list[Future[None]] = []
             with suppress(RuntimeError):  # the pool closes when the main thread ends
@@ -97,24 +136,52 @@ def _pool(process: int) -> Executor:
     return ThreadPoolExecutor(_MOST_THREADS, "dagmm")
 
 
-_blas_owner = threading.Lock()
+class _NativePools:
+    """The threads of BLAS and OpenMP, which a host limits through threadpoolctl."""
 
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
+        self._all = ThreadpoolController()
+        self._blas = self._all.select(user_api="blas")
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._limiter: Any = None
+        self._before: dict[Any, int] = {}
 
-    return ThreadpoolController().select(user_api="blas")
+    def limits(self) -> list[int]:
+        """Return each pool's size as the host set it, not as `single_threaded_blas` has."""
+        with self._lock:
+            sizes = {pool: pool.num_threads for pool in self._all.lib_controllers} | self._before
+        # OPENBLAS_NUM_THREADS and its like are about one library, and often make room for threads.
+        return [
+            size
+            for pool, size in sizes.items()
+            if size and str(size) != os.environ.get(f"{pool.internal_api.upper()}_NUM_THREADS")
+        ]
 
-
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    # The setting is global: only the first of overlapping calls may change and restore it.
-    if not _blas_owner.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1):
+    @contextmanager
+    def single_threaded_blas(self) -> Iterator[None]:
+        """Keep BLAS to one thread. That is global, so it lasts until all overlapping calls end."""
+        with self._lock:
+            if not self._calls:
+                self._before = {pool: pool.num_threads for pool in self._blas.lib_controllers}
+                self._limiter = self._blas.limit(limits=1)
+            self._calls += 1
+        try:
             yield
-    finally:
-        _blas_owner.release()
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._limiter.restore_original_limits()
+                    self._before = {}
+
+
+_pools_by_process: dict[int, _NativePools] = {}
+
+
+def _native_pools() -> _NativePools:
+    """Return this process's one object, even to threads that race for it. A fork starts afresh."""
+    process = os.getpid()
+    return _pools_by_process.get(process) or _pools_by_process.setdefault(process, _NativePools())

@@ -13,6 +13,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Large jobs are to use threads whatever the machine, and despite tox's OMP_NUM_THREADS=1.
+os.environ.setdefault("DAGMM_THREADS", "2")
+
 
 @pytest.fixture(scope="session")
 def real_data():
