@@ -77,7 +77,7 @@ def configure(patch, vectors, checked):
 
 
 def forget_kernels():
-    """Drop all that this process has rendered, so that it is rendered again."""
+    """Drop all that this process has rendered or loaded."""
     for name, module in list(sys.modules.items()):
         if name.startswith("dagmm.engine.jit.") and not name.endswith("intrinsics"):
             for value in vars(module).values():
@@ -111,4 +111,5 @@ def kernel_of(statement):
     source.line(statement)
     kernel = cache.compiled(source.finish())
     # With room on both sides, an access that the checks miss fails the test and harms nothing.
-    return lambda at: kernel(np.zeros(48)[16:32], np.zeros(48, np.int32)[16:32], at)
+    numbers, codes = np.zeros(48)[16:32], np.zeros(48, np.int32)[16:32]
+    return lambda at, codes=codes: kernel(numbers, codes, at)

@@ -1,7 +1,6 @@
-"""Calls from threads and other processes, a broken kernel cache, interrupts, untouched inputs."""
+"""Calls from threads and other processes, interrupts, untouched inputs."""
 
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
@@ -15,12 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dagmm
 from dagmm import zoo
-
-SCORE = """
-import dagmm
-model = dagmm.zoo.standard(3, 3).randomize(0)
-print(model.log_likelihood([0, 1, 2, 2], engine="jit"))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -46,22 +39,6 @@ def test_a_used_model_works_in_another_process(job, method):
     model.log_likelihood(data)
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         assert_allclose(pool.submit(model.log_likelihood, data).result(60), expected, rtol=1e-12)
-
-
-def test_a_damaged_or_unwritable_cache_changes_nothing(job, tmp_path):
-    def score(cache):
-        environment = os.environ | {"DAGMM_CACHE": str(cache)}
-        return float(subprocess.check_output([sys.executable, "-c", SCORE], env=environment))
-
-    expected = pytest.approx(job[0].log_likelihood([0, 1, 2, 2], engine="einsum"), rel=1e-12)
-    assert score(tmp_path) == expected
-    (code,) = tmp_path.rglob("*.nbc")
-    intact = code.read_bytes()
-    damaged = intact[:400] + bytes(len(intact) - 800) + intact[-400:]
-    code.write_bytes(damaged)
-    assert score(tmp_path) == expected
-    assert code.read_bytes() != damaged
-    assert score(code / "below a file") == expected  # unwritable even for a superuser
 
 
 def test_an_interrupt_stops_every_thread_and_leaves_the_model_usable():

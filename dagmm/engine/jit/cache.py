@@ -1,34 +1,50 @@
-"""Compile generated source, and keep the machine code in the user's cache folder."""
+"""Keep kernels' machine code in memory and in the user's cache folder, each within a bound."""
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
-import shutil
+import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from dagmm.engine.jit.source import Rendered
+import llvmlite
+from llvmlite import binding as llvm
 
-_SEAL = "seal"
-_kernels: dict[str, Callable[..., int]] = {}
-_lock = threading.Lock()
+from dagmm.engine.jit.source import ENTRY, Rendered
+from dagmm.wording import warn
+
+MOST_BYTES = 2**26  # on disk: a few thousand kernels
+MOST_LOADED = 256  # beside those that live models hold; one from disk loads in a millisecond
+
+_SUFFIX = ".dagmm-kernel"
+_SEAL_BYTES = 32
+_BUILDERS = ("arithmetic", "bounds", "intrinsics", "machine_code", "vectors")
+"""The modules that turn a kernel's source into instructions."""
+_NUMBA_SETTINGS = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "OPT")
+_locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
+class LoadedKernel:
+    """A kernel's machine code, which leaves memory when this object does."""
 
+    def __init__(self, code: bytes) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
+        self._entry = signature(self._engine.get_function_address(ENTRY))
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+    def __call__(self, *arguments: object) -> int:
+        return self._entry(arguments)
 
 
 def cache_folder() -> Path:
@@ -38,77 +54,110 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DAGMM_CACHE") or platformdirs.user_cache_dir("dagmm"))
 
 
-def compiled(rendered: Rendered) -> Callable[..., int]:
+def compiled(rendered: Rendered) -> LoadedKernel:
     """Return the kernel: from memory, from disk, or newly compiled."""
-    if rendered.text not in _kernels:
-        with _lock:
-            if rendered.text not in _kernels:
-                _kernels[rendered.text] = _load(rendered)
-    return _kernels[rendered.text]
+    slot = _slot(rendered.text)
+    if not slot:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
+            if not slot:  # or another thread has filled it meanwhile
+                slot.append(LoadedKernel(_machine_code(rendered)))
+    return slot[0]
 
 
-def _load(rendered: Rendered) -> Callable[..., int]:
-    folder = _folder(rendered)
+@lru_cache(maxsize=MOST_LOADED)
+def _slot(text: str) -> list[LoadedKernel]:
+    """Return a kernel's place in memory, which is empty until it is loaded."""
+    return []
+
+
+def _machine_code(rendered: Rendered) -> bytes:
+    name = hashlib.sha256(_toolchain() + repr(rendered).encode()).hexdigest()[:32]
+    path = cache_folder() / (name + _SUFFIX)
+    usable = _is_usable(path.parent)
+    if usable and (code := _read(path)):
+        return code
+    from dagmm.engine.jit.machine_code import object_code
+
+    code = object_code(rendered)
+    if usable:
+        with suppress(OSError):  # a full or read-only disk only means compiling again next time
+            _write(path, code)
+            _evict(path.parent)
+    return code
+
+
+def _is_usable(folder: Path) -> bool:
+    """Make the folder if need be, and return whether its code may be run."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(folder.stat()):
+            return True
+    except OSError:
+        return False
+    warn(
+        f"Other users can write to {folder}, so no compiled kernel is read or kept there. "
+        "Run `chmod go-w` on it, or set DAGMM_CACHE to a folder of your own."
+    )
+    return False
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user and root can write to a file or folder."""
+    if sys.platform == "win32":  # which has no such bits, and keeps a user's own folders private
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _seal(path: Path, code: bytes) -> bytes:
+    """Return a checksum of a file's name and code. Damaged code could crash the process."""
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """Return a file's code if it is intact and private, and mark it as recently used."""
+    try:
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            seal, code = file.read(_SEAL_BYTES), file.read()
+    except OSError:
+        return None
     with suppress(OSError):
-        # Damaged machine code could crash the process, so only a sealed folder is opened.
-        if (folder / _SEAL).read_bytes() == _digest(folder):
-            return _compile(rendered, folder)
-    with suppress(OSError):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=folder.parent))
-        try:
-            (draft / "kernel.py").write_text(rendered.text)
-            kernel = _compile(rendered, draft)
-            (draft / _SEAL).write_bytes(_digest(draft))
-            with suppress(OSError):  # another process got there first
-                draft.rename(folder)
-            return kernel
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    return _compile(rendered, None)
+        os.utime(path)
+    return code if seal == _seal(path, code) else None
 
 
-def _compile(rendered: Rendered, folder: Path | None) -> Callable[..., int]:
-    import numba
-
-    def numba_type(kind: str) -> Any:
-        scalar = getattr(numba.types, kind.removesuffix("[]"))
-        return numba.types.Array(scalar, 1, "C", readonly=True) if kind.endswith("[]") else scalar
-
-    module = ModuleType(f"dagmm_kernel_{_folder(rendered).name}")
-    sys.modules[module.__name__] = module
-    path = str(folder / "kernel.py") if folder else "<dagmm kernel>"
-    exec(compile(rendered.text, path, "exec"), vars(module))
-    signature = numba.int64(*(numba_type(kind) for _, kind in rendered.arguments))
-    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    return numba.njit(signature, cache=folder is not None, **options)(module.kernel)
+def _write(path: Path, code: bytes) -> None:
+    # A draft that a killed process leaves behind has the suffix, so it is evicted in its turn.
+    handle, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    with open(handle, "wb") as file:
+        file.write(_seal(path, code) + code)
+    os.replace(draft, path)
 
 
-def _folder(rendered: Rendered) -> Path:
-    return cache_folder() / hashlib.sha256(_toolchain() + rendered.text.encode()).hexdigest()[:32]
+def _evict(folder: Path) -> None:
+    """Delete the kernels that were used longest ago, until the rest fit in `MOST_BYTES`."""
+    files = []
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with suppress(FileNotFoundError):  # another process is evicting too
+            files.append((path.stat(), path))
+    room = MOST_BYTES
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        room -= status.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)
 
 
 @cache
 def _toolchain() -> bytes:
     """Return all that a kernel's machine code depends on, beside its own source."""
-    import numba
-    from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
-
     machine = (
         sys.version,
-        numba.__version__,
-        get_host_cpu_name(),
-        get_host_cpu_features().flatten(),
+        llvmlite.__version__,
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        [os.environ.get(f"NUMBA_{name}") for name in _NUMBA_SETTINGS],
     )
-    here = Path(__file__).parent
-    sources = [
-        (here / f"{name}.py").read_bytes()
-        for name in ("arithmetic", "bounds", "intrinsics", "vectors")
-    ]
+    sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in _BUILDERS]
     return b"".join([repr(machine).encode(), *sources])
-
-
-def _digest(folder: Path) -> bytes:
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _SEAL)
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest().encode()

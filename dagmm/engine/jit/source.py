@@ -14,6 +14,9 @@ from dagmm.engine.jit.arithmetic import Arithmetic
 
 Size = int | str
 
+ENTRY = "dagmm_entry"
+"""The symbol by which a compiled kernel is called."""
+
 _HEADER = """\
 from math import inf
 from dagmm.engine.jit.intrinsics import find, first, load, operations, pointers, probably, store
