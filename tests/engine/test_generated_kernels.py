@@ -196,7 +196,7 @@ CASES = {
     ),
 }
 
-MODES = [("avx512", False), ("avx2", True)]
+MODES = [("avx2", True), ("avx512", False)]  # checked first: unchecked, an overrun may crash
 if os.environ.get("DAGMM_ALL_KERNELS"):
     MODES = list(product(generator.REGISTER_FLOATS, [False, True]))
 
