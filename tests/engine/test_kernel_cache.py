@@ -6,6 +6,7 @@ import subprocess
 import sys
 import weakref
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,3 +174,17 @@ def test_a_kernel_takes_only_arrays_of_its_own_types():
         run(0, codes=np.zeros(8, np.int32)[::2])
     with pytest.raises(TypeError):
         run(0.5)
+
+
+def test_a_cached_kernel_raises_its_errors_without_numba(folder, monkeypatch):
+    program = """
+import sys, numpy, pytest
+from tests.engine.generator import kernel_of
+run = kernel_of("codes[at] = 1")
+pytest.raises(IndexError, run, 16)
+pytest.raises(TypeError, run, 0, numpy.zeros(4))
+assert "numba" not in sys.modules
+"""
+    generator.configure(monkeypatch, "avx512", checked=True)
+    generator.kernel_of("codes[at] = 1")
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

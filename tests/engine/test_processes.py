@@ -41,7 +41,10 @@ def test_a_used_model_works_in_another_process(job, method):
         assert_allclose(pool.submit(model.log_likelihood, data).result(60), expected, rtol=1e-12)
 
 
-def test_an_interrupt_stops_every_thread_and_leaves_the_model_usable():
+def test_an_interrupt_stops_every_thread_and_leaves_the_model_usable(request):
+    # A process that a script starts in the background ignores interrupts.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     blocks = []
 
     class Interrupting(dagmm.Poisson):

@@ -16,7 +16,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding as llvm
 
-from dagmm.engine.jit.source import ENTRY, Rendered
+from dagmm.engine.jit.source import ENTRY, OVERRUN, WRONG_TYPE, Rendered
 from dagmm.wording import warn
 
 MOST_BYTES = 2**26  # on disk: a few thousand kernels
@@ -44,7 +44,12 @@ class LoadedKernel:
         self._entry = signature(self._engine.get_function_address(ENTRY))
 
     def __call__(self, *arguments: object) -> int:
-        return self._entry(arguments)
+        result = self._entry(arguments)
+        if result == OVERRUN:
+            raise IndexError("A kernel reached outside a buffer.")
+        if result == WRONG_TYPE:
+            raise TypeError("A kernel was given an array of the wrong type.")
+        return result
 
 
 def cache_folder() -> Path:

@@ -6,6 +6,7 @@ reads, and never frees what it loads.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from dagmm.engine.jit.source import ENTRY, Rendered
+from dagmm.engine.jit.source import ENTRY, OVERRUN, WRONG_TYPE, Rendered
 
 _ADDRESS, _SIZE, _INT = cgutils.voidptr_t, cgutils.intp_t, cgutils.int32_t
 # Python's `Py_buffer`, the fields of it that are read, and PyBUF_C_CONTIGUOUS | PyBUF_FORMAT.
@@ -49,8 +50,9 @@ def object_code(rendered: Rendered) -> bytes:
     library.add_ir_module(_entry(kernel, rendered))
     library.get_function(kernel.fndesc.mangled_name).linkage = "internal"  # leaves one copy of it
     library.finalize()
-    # Numba's helpers, and this process's addresses, would be missing where the file is loaded.
-    assert "@numba_" not in library.get_llvm_str() and not library.has_dynamic_globals
+    # What Numba links in, or an address in this process, would be wrong where the file is loaded.
+    assert not re.search("@(numba_|PyExc_)", library.get_llvm_str())
+    assert not library.has_dynamic_globals
     _, _, (code, _) = library.serialize_using_object_code()
     return code
 
@@ -93,15 +95,14 @@ def _entry(kernel: Any, rendered: Rendered) -> Any:
         builder, callee, types.int64, kernel.signature.args, values
     )
     python.restore_thread(thread)
-    with builder.if_then(status.is_error, likely=False):  # only a bounds check raises
-        python.err_set_string("PyExc_IndexError", "A kernel reached outside a buffer.")
+    _leave_if(builder, status.is_error, OVERRUN)  # only a bounds check raises
     builder.ret(result)
     return module
 
 
 def _array(context: Any, builder: Any, item: Any, kind: str) -> Any:
     """Return a Python object as Numba's array, with only the fields that kernels read."""
-    python, dtype = context.get_python_api(builder), np.dtype(kind.removesuffix("[]"))
+    dtype = np.dtype(kind.removesuffix("[]"))
     view = cgutils.alloca_once(builder, _BUFFER)
     failed = _call(builder, "PyObject_GetBuffer", _INT, item, view, _INT(_CONTIGUOUS_WITH_FORMAT))
     _leave_if(builder, cgutils.is_not_null(builder, failed))
@@ -111,9 +112,7 @@ def _array(context: Any, builder: Any, item: Any, kind: str) -> Any:
     letters = "".join(code for code in np.typecodes["All"] if np.dtype(code) == dtype)
     wrong = builder.not_(_is_among(builder, builder.load(builder.gep(text, [skipped])), letters))
     _call(builder, "PyBuffer_Release", ir.VoidType(), view)  # the tuple keeps the array alive
-    with builder.if_then(wrong, likely=False):
-        python.err_set_string("PyExc_TypeError", f"A kernel's argument is not an array of {dtype}.")
-    _leave_if(builder, wrong)
+    _leave_if(builder, wrong, WRONG_TYPE)
     array = context.make_array(_numba_type(kind))(context, builder)
     array.data = builder.bitcast(builder.extract_value(fields, _DATA), array.data.type)
     array.nitems = builder.udiv(builder.extract_value(fields, _BYTES), _SIZE(dtype.itemsize))
@@ -130,7 +129,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _leave_if(builder: Any, failed: Any) -> None:
-    """Return early. ctypes then raises the Python error that has been set."""
+def _leave_if(builder: Any, failed: Any, result: int = 0) -> None:
+    """Return early. If Python's API has set an error, ctypes raises it."""
     with builder.if_then(failed, likely=False):
-        builder.ret(ir.IntType(64)(0))
+        builder.ret(ir.IntType(64)(result))

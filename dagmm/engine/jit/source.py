@@ -17,6 +17,9 @@ Size = int | str
 ENTRY = "dagmm_entry"
 """The symbol by which a compiled kernel is called."""
 
+OVERRUN, WRONG_TYPE = -(2**63), 1 - 2**63
+"""What it returns in place of the kernel's result, after a failed bounds check or argument."""
+
 _HEADER = """\
 from math import inf
 from dagmm.engine.jit.intrinsics import find, first, load, operations, pointers, probably, store
