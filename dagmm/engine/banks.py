@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Plan, Scope, Tensor
 from dagmm.engine.chain import Computed, Lookup, Quadratic, Slot, Term
@@ -123,6 +124,25 @@ class Bank:
                 weights[local] = self._evaluate(term, data, own)
         return weights
 
+    def limbs(self, data: Any, rows: slice, powers: Sequence[int]) -> Floats:
+        """Return `log_weights` exactly, as (limbs, rows, *shape)."""
+        weights = np.zeros((len(powers) + 1, rows.stop - rows.start, *self.shape))
+        for term in self.terms:
+            own, local = _rows_of(term, data, rows)
+            if len(own):
+                span = rows if term.where is None else own
+                weights[:, local] = limbs.split(self._addends(term, data, span), powers)
+        return weights
+
+    def places(self, data: Any, rows: slice) -> set[int]:
+        """Return the powers of two that `limbs` needs for these rows."""
+        found: set[int] = set()
+        for term in self.terms:
+            own = _rows_of(term, data, rows)[0]
+            if len(own):
+                found |= limbs.places(self._addends(term, data, own if term.where else rows))
+        return found
+
     def split_counts(self, counts: Floats) -> Iterator[tuple[Term, Floats]]:
         """Share out counts with the shape of `table` among the terms."""
         for term, part in self._parts(counts):
@@ -150,6 +170,12 @@ class Bank:
     def _parts(self, stacked: Floats) -> Iterator[tuple[Lookup, Floats]]:
         for term, first, stop in zip(self._lookups, self._firsts, self._firsts[1:], strict=False):
             yield term, stacked[first:stop]
+
+    def _addends(self, term: Term, data: Any, rows: Rows) -> Iterator[Floats]:
+        if isinstance(term, Lookup):
+            yield self._evaluate(term, data, rows)
+        else:
+            yield from (align(x, term.scope, self.tensor.axes) for x in term.exactly(data, rows))
 
     def _evaluate(self, term: Term, data: Any, rows: Rows) -> Floats:
         if isinstance(term, Computed):

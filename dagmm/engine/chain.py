@@ -7,7 +7,7 @@ Axes that reach before a sequence's first row are held at state 0.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -66,6 +66,7 @@ class Computed:
         quadratic: the same weights in a form that an engine may compile. It then collects
             "quadratic": the posterior sum of each part's features, shaped like the coefficients.
         width: how many numbers it reads for each row, so that wide data gets short blocks.
+        addends: arrays whose exact sum is `log_weights`, for where rounding it would lose digits.
     """
 
     scope: tuple[Axis, ...]
@@ -74,6 +75,10 @@ class Computed:
     where: Callable[[Any], Ints] | None = None
     quadratic: Quadratic | None = None
     width: int = 1
+    addends: Callable[[Any, Rows], Iterable[Floats]] | None = None
+
+    def exactly(self, data: Any, rows: Rows) -> Iterable[Floats]:
+        return self.addends(data, rows) if self.addends else [self.log_weights(data, rows)]
 
 
 Term = Lookup | Computed

@@ -26,6 +26,7 @@ class Query(NamedTuple):
         kept: axes to hold in the message beyond those it needs.
         increments: whether to return what each row adds to the score.
         logs: whether marginals are returned as logarithms, exact however small.
+        limbs: how many floats hold each logarithm. More than one keeps digits beside huge weights.
     """
 
     kind: Literal["score", "filter", "smooth", "expect", "decode", "sample"]
@@ -34,6 +35,12 @@ class Query(NamedTuple):
     kept: Scope = ()
     increments: bool = False
     logs: bool = False
+    limbs: int = 1
+
+    @property
+    def fragile(self) -> bool:
+        """Whether a huge weight can spoil the answer. It cannot spoil a total that it dominates."""
+        return self.kind != "score" and self.limbs == 1
 
     @property
     def two_way(self) -> bool:
@@ -113,7 +120,10 @@ class Run:
     """One run's data, and the arrays that its blocks fill in, each with a row for a row of data.
 
     Attributes:
-        outputs: (rows, size) for each marginal, or (rows,) states for each traced axis.
+        outputs: (limbs, rows, size) for each marginal, or (1, rows) states for each traced axis.
+            Only a filter's logarithms have more than one limb.
+        increments: (limbs, rows).
+        powers: the place of each limb but the last.
         uniforms: (rows, draws) random numbers, when sampling.
     """
 
@@ -121,6 +131,7 @@ class Run:
     outputs: list[Any] = field(default_factory=list)
     increments: Floats | None = None
     uniforms: Floats | None = None
+    powers: tuple[int, ...] = ()
 
 
 class Pass(NamedTuple):

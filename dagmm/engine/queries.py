@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints
 from dagmm.compiler import Plan, Scope
-from dagmm.engine.banks import Totals, project
+from dagmm.engine.banks import Totals
 from dagmm.engine.chain import Chain, Sequences, Term
 from dagmm.engine.driver import drive
 from dagmm.engine.program import Program, Query, Run, plan_of
@@ -18,10 +20,14 @@ from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
 
 _SCORE = Query("score")
+_SCANNED_ENTRIES = 2**18  # weights looked over at a time, which stay in cache
 
 
 class Filtered(NamedTuple):
-    """The forward messages' marginals, and what each row adds to its sequence's score."""
+    """The forward messages' marginals, and what each row adds to its sequence's score.
+
+    Each array has a first axis of limbs, which is of length one unless some weight is huge.
+    """
 
     marginals: list[Floats]
     increments: Floats
@@ -34,7 +40,7 @@ def plan(chain: Chain, maximised: Collection[str] = (), kept: Scope = ()) -> Pla
 
 def log_likelihood(chain: Chain, data: Sequences, engine: str = "auto") -> Floats:
     """Return the log of each sequence's total weight, which may be -inf."""
-    return _answer(Program.of(chain, _SCORE), Run(data), engine)[0]
+    return _answer(chain, _SCORE, data, engine).scores
 
 
 def filtered(
@@ -45,24 +51,23 @@ def filtered(
 
 
 def log_filtered(
-    chain: Chain,
-    data: Sequences,
-    scopes: Iterable[Scope] = (),
-    engine: str = "auto",
-    maximised: Collection[str] = (),
+    chain: Chain, data: Sequences, scopes: Iterable[Scope] = (), engine: str = "auto"
 ) -> Filtered:
-    """Return what `filtered` does as logarithms, exact however small, with each row's increment.
+    """Return what `filtered` does as logarithms in limbs, with each row's increment.
 
-    Both are -inf from the row where a sequence becomes impossible. With every variable
-    `maximised`, maxima replace sums throughout.
+    Both are -inf from the row where a sequence becomes impossible.
     """
     scopes = tuple(scopes)
-    query = Query("filter", scopes, frozenset(maximised), increments=True, logs=bool(scopes))
-    program = Program.of(chain, query)
-    run = Run(data, _marginal_arrays(program, data), np.empty(int(data.bounds[-1])))
-    _answer(program, run, engine)
-    assert run.increments is not None
-    return Filtered(_shaped(program, run), run.increments)
+    answer = _answer(
+        chain, Query("filter", scopes, increments=True, logs=bool(scopes)), data, engine
+    )
+    assert answer.run.increments is not None
+    return Filtered(_shaped(answer), answer.run.increments)
+
+
+def increments(chain: Chain, data: Sequences, engine: str = "auto") -> Floats:
+    """Return what each row adds to its sequence's score."""
+    return limbs.collapse(log_filtered(chain, data, engine=engine).increments)
 
 
 def smoothed(
@@ -86,8 +91,7 @@ def expected(
 
     A `Lookup` gets "counts", shaped like its table; a `Computed` gets what it collected.
     """
-    program = Program.of(chain, Query("expect"))
-    scores, totals = _answer(program, Run(data), engine)
+    program, _, scores, totals = _answer(chain, Query("expect"), data, engine)
     _require_possible(chain, data, scores, engine)
     sums: dict[Term, dict[str, Floats]] = {}
     for key, total in totals.items():
@@ -106,7 +110,7 @@ def decoded(
 
     Other variables are summed out. That is exact if `kept` comes from `maximisation_delays`.
     """
-    return _path(chain, Run(data), Query("decode", (), frozenset(names), kept), engine)
+    return _path(chain, data, Query("decode", (), frozenset(names), kept), engine)
 
 
 def sampled(
@@ -115,61 +119,107 @@ def sampled(
     """Return one joint draw of every variable for each sequence, in proportion to its weight."""
     query = Query("sample")
     uniforms = rng.random((int(data.bounds[-1]), Program.of(chain, query).draws))
-    return _path(chain, Run(data, uniforms=uniforms), query, engine)[1]
+    return _path(chain, data, query, engine, uniforms)[1]
 
 
-def _answer(program: Program, run: Run, engine: str) -> tuple[Floats, Totals]:
-    bounds = run.data.bounds
-    runner = choose(program, engine, run.data)
-    scores, totals = drive(runner, program.query, run)
+class _Answer(NamedTuple):
+    program: Program
+    run: Run
+    scores: Floats
+    totals: Totals
+
+
+def _answer(
+    chain: Chain, query: Query, data: Sequences, engine: str, uniforms: Floats | None = None
+) -> _Answer:
+    """Run a query in ordinary floats, or again in limbs if those would lose digits."""
+    program = Program.of(chain, query)
+    try:
+        answer = _attempt(program, _run(program, data, uniforms), engine)
+        # A state that is far behind may win once the caller has added weights of its own.
+        if query.kind == "filter" and query.logs and any(map(_far_behind, answer.run.outputs)):
+            raise limbs.Extreme
+    except limbs.Extreme:
+        powers = _powers(program, data)
+        program = Program.of(chain, query._replace(limbs=len(powers) + 1))
+        answer = _attempt(program, _run(program, data, uniforms, powers), engine)
+    return answer
+
+
+def _far_behind(logs: Floats) -> bool:
+    return bool(logs.min(where=logs > -np.inf, initial=0) < -16 * limbs.FAR)
+
+
+def _powers(program: Program, data: Sequences) -> tuple[int, ...]:
+    """Return the places of the limbs that the data's weights need, the highest first."""
+    rows, found = int(data.bounds[-1]), limbs.places([np.array([limbs.FAR])])
+    for bank in program.banks:
+        step = max(1, _SCANNED_ENTRIES // max(prod(bank.shape), program.width))
+        for start in range(0, rows if bank.table is None else 0, step):
+            found |= bank.places(data, slice(start, min(start + step, rows)))
+    return tuple(sorted(found, reverse=True))
+
+
+def _run(
+    program: Program, data: Sequences, uniforms: Floats | None, powers: tuple[int, ...] = ()
+) -> Run:
+    """Return a run with the arrays that the query fills in."""
+    rows, plan, query = int(data.bounds[-1]), program.plan, program.query
+    if query.kind in ("decode", "sample"):
+        paths = [np.empty((1, rows), np.int64) for _ in program.traced]
+        return Run(data, paths, None, uniforms, powers)
+    count = query.limbs if query.kind == "filter" and query.logs else 1
+    shapes = [(count, rows, plan.size(scope)) for scope in query.scopes]
+    check_entries(
+        sum(map(prod, shapes)), "The result", "Pass fewer rows at a time.", MAX_RESULT_ENTRIES
+    )
+    outputs = list(map(np.empty, shapes))
+    for output in outputs if plan.known else ():  # an engine may skip what the data rules out
+        output[:-1], output[-1] = 0, -np.inf if query.logs else 0
+    growth = np.empty((query.limbs, rows)) if query.increments else None
+    return Run(data, outputs, growth, None, powers)
+
+
+def _attempt(program: Program, run: Run, engine: str) -> _Answer:
+    scores, totals = drive(choose(program, engine, run.data), program.query, run)
     if not scores.max() < np.inf:
-        place = run.data.locate(int(bounds[np.argmin(scores < np.inf)]))
+        place = run.data.locate(int(run.data.bounds[np.argmin(scores < np.inf)]))
         raise DataError(
             f"A density is infinite or undefined somewhere from {place} on. "
             "Check that sequence for values at the edge of their family's range."
         )
-    return scores, totals
+    return _Answer(program, run, scores, totals)
 
 
 def _marginals(chain: Chain, data: Sequences, query: Query, engine: str) -> list[Floats]:
-    program = Program.of(chain, query)
-    run = Run(data, _marginal_arrays(program, data))
-    _require_possible(chain, data, _answer(program, run, engine)[0], engine)
-    return _shaped(program, run)
+    answer = _answer(chain, query, data, engine)
+    _require_possible(chain, data, answer.scores, engine)
+    return [output[0] for output in _shaped(answer)]
 
 
-def _marginal_arrays(program: Program, data: Sequences) -> list[Any]:
-    rows, plan = int(data.bounds[-1]), program.plan
-    sizes = [plan.size(scope) for scope in program.query.scopes]
-    check_entries(rows * sum(sizes), "The result", "Pass fewer rows at a time.", MAX_RESULT_ENTRIES)
-    if not plan.known:
-        return [np.empty((rows, size)) for size in sizes]
-    # An engine may skip the states that the data rules out.
-    return [np.full((rows, size), -np.inf if program.query.logs else 0.0) for size in sizes]
+def _shaped(answer: _Answer) -> list[Floats]:
+    """Return the outputs as (limbs, rows, *scope)."""
+    program, found = answer.program, []
+    for output, step, scope in zip(
+        answer.run.outputs, program.marginals, program.query.scopes, strict=True
+    ):
+        axes = step.result.axes
+        shaped = output.reshape(*output.shape[:2], *program.plan.shape(axes))
+        found.append(shaped.transpose(0, 1, *(2 + axes.index(axis) for axis in scope)))
+    return found
 
 
-def _shaped(program: Program, run: Run) -> list[Floats]:
-    plan = program.plan
-    return [
-        project(output.reshape(-1, *plan.shape(step.result.axes)), step.result.axes, scope)
-        for output, step, scope in zip(
-            run.outputs, program.marginals, program.query.scopes, strict=True
-        )
-    ]
-
-
-def _path(chain: Chain, run: Run, query: Query, engine: str) -> tuple[Floats, dict[str, Ints]]:
-    program = Program.of(chain, query)
-    run.outputs = [np.empty(int(run.data.bounds[-1]), np.int64) for _ in program.traced]
-    scores = _answer(program, run, engine)[0]
-    _require_possible(chain, run.data, scores, engine)
-    return scores, {a.name: states for a, states in zip(program.traced, run.outputs, strict=True)}
+def _path(
+    chain: Chain, data: Sequences, query: Query, engine: str, uniforms: Floats | None = None
+) -> tuple[Floats, dict[str, Ints]]:
+    program, run, scores, _ = _answer(chain, query, data, engine, uniforms)
+    _require_possible(chain, data, scores, engine)
+    return scores, {a.name: path[0] for a, path in zip(program.traced, run.outputs, strict=True)}
 
 
 def _require_possible(chain: Chain, data: Sequences, scores: Floats, engine: str) -> None:
     if scores.min() == -np.inf:
-        increments = log_filtered(chain, data, engine=engine).increments
-        raise impossible(data, int(np.argmax(increments == -np.inf)))
+        raise impossible(data, int(np.argmax(increments(chain, data, engine) == -np.inf)))
 
 
 def impossible(data: Sequences, row: int) -> ImpossibleEvidence:

@@ -49,7 +49,7 @@ def choose(program: Program, engine: str, data: Sequences) -> Runner:
 def _worth_compiling(
     program: Program, kernels: Hashable, data: Sequences, rows: int, adaptive: bool
 ) -> bool:
-    seconds = estimated_seconds(program, rows, len(data.bounds) - 1)
+    seconds = estimated_seconds(program, rows, len(data.bounds) - 1) * program.query.limbs
     # Long plans compile slowly, and NumPy is at its best on a few large cliques.
     bulk = max(1, len(program.plan.steps) / 4)
     wait = 2 * _COMPILE_SECONDS * bulk

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dagmm import limbs
 from dagmm.arrays import Floats
 from dagmm.families.base import Family, Params, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
@@ -16,12 +17,16 @@ from dagmm.families.normal import has_gaps
 from dagmm.families.spread import spread
 from dagmm.families.table import ratio
 
+SHARP = 1e4
+"""Past this rate, shape or concentration, the natural form's terms cancel to worse than 1e-11."""
+
 
 class Natural(NamedTuple):
     """Natural parameters, (features, C), with those of -inf set to 0 and marked in `forbidden`."""
 
     finite: Floats
     forbidden: Floats | None
+    sharp: Callable[[Floats], Floats] | None
 
 
 class ExponentialFamily(Family):
@@ -53,6 +58,13 @@ class ExponentialFamily(Family):
         """Return the term that no parameter touches, if there is one."""
         return None
 
+    def sharp_density(self, params: Params) -> Callable[[Floats], Floats] | None:
+        """Return another formula for the log density, if the natural terms would cancel.
+
+        It maps (rows, 1, D) values to (rows, C, D).
+        """
+        return None
+
     def pseudo_observations(self, values: Floats) -> ArrayLike:
         """Return rows that together make one pseudo-observation: by default, the data's own."""
         return values
@@ -62,14 +74,24 @@ class ExponentialFamily(Family):
         natural = natural.reshape(len(natural), -1).T
         forbidden = natural == -np.inf
         finite = np.ascontiguousarray(np.where(forbidden, 0, natural))
-        return Natural(finite, forbidden.astype(float) if forbidden.any() else None)
+        sharp = self.sharp_density({name: per_column(params, name) for name in params})
+        return Natural(finite, forbidden.astype(float) if forbidden.any() else None, sharp)
 
     def log_density(self, prepared: Natural, values: Floats, inputs: Floats) -> Floats:
+        if prepared.sharp:
+            with np.errstate(all="ignore"):
+                logs = prepared.sharp(values[:, None])
+            return np.where(np.isnan(values)[:, None], 0, logs).sum(2)
         features = self._features(values, with_base=True)
         result = features.T @ np.vstack([prepared.finite, np.ones(prepared.finite.shape[1])])
         if prepared.forbidden is not None:
             result[abs(features[:-1].T) @ prepared.forbidden > 0] = -np.inf
         return result
+
+    def exact_log_density(self, prepared: Natural, values: Floats, inputs: Floats) -> Floats:
+        *features, base = self._features(values, with_base=True)[..., None]
+        terms = [feature * row for feature, row in zip(features, prepared.finite, strict=True)]
+        return limbs.aligned([*terms, np.broadcast_to(base, terms[0].shape)])
 
     def statistics(
         self, prepared: Natural | None, values: Floats, inputs: Floats, weights: Floats

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints
 from dagmm.families import linear
 from dagmm.families.base import Expansion, Params, Statistics
@@ -65,6 +67,30 @@ class Residuals:
         residuals, correction, _ = self._residuals(values, inputs, None)
         white = self.whiten @ residuals if self.full else self.whiten[..., None] * residuals
         return np.einsum("cdn,cdn->cn", white, white) * -0.5 + (self.log_peak[:, None] + correction)
+
+    def exact_log_density(self, values: Floats, inputs: Floats) -> Floats:
+        """Return log densities as (limbs, rows, C), for values very far from the means.
+
+        Each residual is cut into parts, and the square is multiplied out. Configurations with the
+        same variance then share its huge term exactly, and their means still tell them apart.
+        """
+        residuals, correction, _ = self._residuals(values, inputs, None)
+        lost = _rounding(values.T, -self.level[..., None])
+        if self.slope is not None:
+            fitted = (self.slope @ inputs.T).reshape(residuals.shape)
+            lost += _rounding(values.T - self.level[..., None], -fitted)
+        fraction, exponent = np.frexp(residuals)
+        leading = np.ldexp(np.rint(fraction * 2**26), exponent - 26)
+        parts = leading, residuals - leading, np.nan_to_num(lost)
+        size = self.level.shape[1]
+        pairs = np.ndindex(size, size) if self.full else zip(range(size), range(size), strict=True)
+        precision = self.precision if self.full else self.precision[..., None] * np.eye(size)
+        addends = [np.broadcast_to(self.log_peak[:, None] + correction, residuals[:, 0].shape)]
+        for i, j in pairs:
+            weight = -0.5 * precision[:, i, j, None]
+            squares = (weight * a[:, i] * b[:, j] for a, b in product(parts, repeat=2))
+            addends = list(limbs.aligned([*addends, *squares]))
+        return np.swapaxes(addends, 1, 2)
 
     def moments(self, values: Floats, inputs: Floats, weights: Floats) -> Statistics:
         """Return sums of products of residuals r and the design z, weighted by (C, rows).
@@ -200,6 +226,12 @@ class Expanded(Residuals):
             np.multiply(centred[column], centred[column:], out=features[start:stop])
             start = stop
         return features
+
+
+def _rounding(a: Floats, b: Floats) -> Floats:
+    """Return what rounding leaves out of a + b (Knuth's two-sum)."""
+    seen = (a + b) - a
+    return (a - ((a + b) - seen)) + (b - seen)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params, first_row
 from dagmm.families.domains import Domain
-from dagmm.families.exponential import ExponentialFamily, for_rows, per_column
+from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.families.table import ratio
 
 _LOG_FACTORIALS = np.log(np.arange(1024).clip(1)).cumsum()
@@ -37,6 +37,10 @@ class Poisson(ExponentialFamily):
         from scipy.special import gammaln
 
         return -gammaln(x + 1)
+
+    def sharp_density(self, params: Params) -> Callable[[Floats], Floats] | None:
+        rate = params["rate"]
+        return (lambda x: saddle_point(x, rate)) if rate.max() > SHARP else None
 
     def estimate(self, *means: Floats) -> Params:
         return {"rate": means[0]}
@@ -70,3 +74,19 @@ class Poisson(ExponentialFamily):
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         rate = per_column(params, "rate")
         return for_rows(inputs, rate, rate)
+
+
+def saddle_point(count: Floats, rate: Floats) -> Floats:
+    """Return the Poisson log density of any real count, in a form whose terms do not cancel.
+
+    It is the log density where the rate equals the count, less half the deviance.
+    """
+    from scipy.special import gammaln
+
+    stirling = -np.log(2 * np.pi * count) / 2 - (1 - 1 / (30 * count**2)) / (12 * count)
+    peak = np.where(count > 1e3, stirling, count * np.log(count) - count - gammaln(count + 1))
+    excess = (rate - count) / count
+    series = excess**2 * (1 / 2 - excess * (1 / 3 - excess * (1 / 4 - excess / 5)))
+    logs = np.where(excess > -0.5, np.log1p(excess), np.log(rate) - np.log(count))
+    deviance = count * np.where(abs(excess) < 1e-4, series, excess - logs)
+    return np.where(count == 0, -rate, peak - deviance)

@@ -2,35 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from dagmm.arrays import Floats, Ints
-from dagmm.families.base import Params, Prior
+from dagmm.families.base import Params, Prior, first_row
 from dagmm.families.domains import Domain
-from dagmm.families.exponential import ExponentialFamily, for_rows, per_column
+from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 
 MAX_CONCENTRATION = 1e6
+_MOST_RADIANS = 4 * np.pi  # a sum of two angles; anything larger is in some other unit
+_ON_THE_CUT = 1e-5  # radians: 3.14159 is meant as pi
+_QUARTER_DEGREE = np.pi / 720
 
 
 class VonMises(ExponentialFamily):
-    """An angle in radians, about `mean` with `concentration`. Its prior is the uniform circle.
+    """An angle about `mean` with `concentration`. Its prior is the uniform circle.
 
-    `cdf` runs from -pi to pi. `moments` gives the mean direction and the circular variance.
+    `cdf` runs from half a turn below zero. `moments` gives the mean direction and the circular
+    variance.
+
+    Args:
+        degrees: whether the values, the mean and the density are in degrees, not radians.
+
+    Attributes:
+        unit: the radians in one unit of the data.
     """
 
     domains = {"mean": Domain.REAL, "concentration": Domain.NON_NEGATIVE}  # noqa: RUF012
 
+    def __init__(self, columns: str | Iterable[str] | None = None, degrees: bool = False) -> None:
+        super().__init__(columns)
+        self.degrees = bool(degrees)
+        self.unit = np.pi / 180 if degrees else 1.0
+
+    def check_values(self, values: Floats) -> tuple[int, str] | None:
+        remedy = "" if self.degrees else "For degrees declare VonMises(degrees=True). "
+        return first_row(
+            abs(values) * self.unit > _MOST_RADIANS,
+            f"the angle is over two whole turns. {remedy}Wrap a cumulative heading onto one turn, "
+            "and use NaN for a gap.",
+        )
+
     def features(self, x: Floats) -> Sequence[Floats]:
-        return [np.cos(x), np.sin(x)]
+        return [np.cos(x * self.unit), np.sin(x * self.unit)]
 
     def natural(self, params: Params) -> Sequence[Floats]:
-        from scipy.special import i0e
+        mean, kappa = params["mean"] * self.unit, params["concentration"]
+        constant = _log_density(0.0, kappa) + np.log(self.unit) - kappa
+        return [constant, kappa * np.cos(mean), kappa * np.sin(mean)]
 
+    def sharp_density(self, params: Params) -> Callable[[Floats], Floats] | None:
         mean, kappa = params["mean"], params["concentration"]
-        return [-np.log(2 * np.pi * i0e(kappa)) - kappa, kappa * np.cos(mean), kappa * np.sin(mean)]
+        if kappa.max() <= SHARP:
+            return None
+        return lambda x: _log_density((x - mean) * self.unit, kappa) + np.log(self.unit)
 
     def estimate(self, *means: Floats) -> Params:
         cos, sin = means
@@ -39,17 +67,20 @@ class VonMises(ExponentialFamily):
         for _ in range(5):  # Newton's method
             current = _resultant(kappa)
             kappa -= (current - length) / (1 - current**2 - current / kappa)
-        return {"mean": np.arctan2(sin, cos), "concentration": kappa}
+        return {"mean": np.arctan2(sin, cos) / self.unit, "concentration": kappa}
 
     def score(self, params: Params, count: Floats, *sums: Floats) -> Params:
-        (cos, sin), mean, kappa = sums, params["mean"], params["concentration"]
+        (cos, sin), mean, kappa = sums, params["mean"] * self.unit, params["concentration"]
         return {
-            "mean": kappa * (sin * np.cos(mean) - cos * np.sin(mean)),
+            "mean": kappa * (sin * np.cos(mean) - cos * np.sin(mean)) * self.unit,
             "concentration": cos * np.cos(mean) + sin * np.sin(mean) - count * _resultant(kappa),
         }
 
+    def units(self, params: Params, prior: Prior) -> Params:
+        return {"mean": np.full_like(params["mean"], 1 / self.unit)}
+
     def pseudo_observations(self, values: Floats) -> ArrayLike:
-        return [0, np.pi]
+        return [0, np.pi / self.unit]
 
     def embed(self, values: Floats, inputs: Floats) -> Floats:
         return np.hstack(self.features(values))
@@ -60,21 +91,64 @@ class VonMises(ExponentialFamily):
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
     ) -> Floats:
-        mean, kappa = (per_column(params, name)[configurations] for name in self.domains)
-        return rng.vonmises(mean, kappa)
+        mean, kappa = self._in_radians(params)
+        return rng.vonmises(mean[configurations], kappa[configurations]) / self.unit
 
     def cdf(self, params: Params, values: Floats, inputs: Floats) -> Floats:
-        from scipy.stats import vonmises
+        (mean, kappa), angles = self._in_radians(params), values * self.unit
+        angles = np.where(abs(angles) > np.pi + 1e-15, _wrapped(angles), angles)
+        return _mass(-np.pi - mean, angles[:, None] - mean, kappa)
 
-        mean, kappa = (per_column(params, name) for name in self.domains)
-        angles = np.where(abs(values) > np.pi, (values + np.pi) % (2 * np.pi) - np.pi, values)
-        kappa = np.maximum(kappa, 1e-300)
-        below = vonmises.cdf(angles[:, None] - mean, kappa) - vonmises.cdf(-np.pi - mean, kappa)
-        return below.clip(0, 1)
+    def tails(
+        self, params: Params, weights: Floats, values: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return the mass beyond each value in a mixture, and whether that is its upper tail.
+
+        A circle has no ends, so it is cut opposite the mixture's mean direction. A value that lies
+        on the cut has been rounded, and is placed in the middle of its last half degree.
+        """
+        mean, kappa = self._in_radians(params)
+        centre = np.angle(weights @ (_resultant(kappa) * np.exp(1j * mean)))
+        offset = _wrapped(values * self.unit - centre)
+        left = np.pi - abs(offset)
+        left[left < _ON_THE_CUT] = _QUARTER_DEGREE
+        start = (centre + np.where(offset > 0, np.pi - left, -np.pi))[:, None] - mean
+        masses = _mass(start, start + left[:, None], kappa)
+        return np.einsum("nc,ncd->nd", weights, masses), offset > 0
 
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         mean, kappa = (per_column(params, name) for name in self.domains)
         return for_rows(inputs, mean, 1 - _resultant(kappa))
+
+    def __repr__(self) -> str:
+        return "VonMises(degrees=True)" if self.degrees else "VonMises()"
+
+    def _in_radians(self, params: Params) -> tuple[Floats, Floats]:
+        return per_column(params, "mean") * self.unit, per_column(params, "concentration")
+
+
+def _wrapped(angles: Floats) -> Floats:
+    return np.pi - (np.pi - angles) % (2 * np.pi)
+
+
+def _log_density(offset: Floats | float, kappa: Floats) -> Floats:
+    from scipy.special import i0e
+
+    return -2 * kappa * np.sin(offset / 2) ** 2 - np.log(2 * np.pi * i0e(kappa))
+
+
+def _mass(start: Floats, stop: Floats, kappa: Floats) -> Floats:
+    """Return the probability of an arc, given by its offsets from the mean."""
+    from scipy.stats import vonmises
+
+    start, stop, kappa = np.broadcast_arrays(start, stop, np.maximum(kappa, 1e-300))
+    mass = vonmises.cdf(stop, kappa) - vonmises.cdf(start, kappa)
+    faint = mass < 1e-9  # the difference has few digits left, so integrate the density
+    nodes, widths = np.polynomial.legendre.leggauss(64)
+    half = (stop - start)[faint, None] / 2
+    logs = _log_density(start[faint, None] + half * (nodes + 1), kappa[faint, None])
+    mass[faint] = (np.exp(logs) * half) @ widths
+    return mass.clip(0, 1)
 
 
 def _resultant(kappa: Floats) -> Floats:

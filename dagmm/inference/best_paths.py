@@ -12,6 +12,7 @@ import heapq
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import engine as engines
+from dagmm import limbs
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.compiler import Scope
@@ -87,7 +89,7 @@ def ranked_paths(
     yield float(scores[0]), best
 
     detour = _Detour(chain, names)
-    offers: list[tuple[float, int, Path, Path, tuple[_Rule, ...]]] = []
+    offers: list[tuple[float | Fraction, int, Path, Path, tuple[_Rule, ...]]] = []
     order = count()
 
     def offer(listed: Path, rules: tuple[_Rule, ...]) -> None:
@@ -97,17 +99,39 @@ def ranked_paths(
                 detour.chain, data, [*maximised, *detour.flags], engine, kept
             )
             second = {name: states[name] for name in names}
-            heapq.heappush(offers, (-float(scores[0]), next(order), second, listed, rules))
+            score = float(scores[0])
+            exact = (
+                score if abs(score) < limbs.ROUNDED else _exact_score(chain, data, second, engine)
+            )
+            heapq.heappush(offers, (-exact, next(order), second, listed, rules))
 
     offer(best, ())
     while offers:
         cost, _, path, listed, rules = heapq.heappop(offers)
-        yield -cost, path
+        yield -float(cost), path
         name = next(name for name in names if (path[name] != listed[name]).any())
         row = int(np.argmax(path[name] != listed[name]))
         rule = _Rule(name, row, int(listed[name][row]), True)
         offer(listed, (*rules, rule))
         offer(path, (*rules, rule._replace(required=False)))
+
+
+def _exact_score(chain: Chain, data: Dataset, path: Path, engine: str) -> Fraction:
+    """Return a path's score with all its digits, to rank paths that share a huge weight."""
+
+    def held(name: str, data: Any, rows: Rows) -> Floats:
+        return logarithm(1.0 * (path[name][rows, None] == np.arange(chain.sizes[name])))
+
+    slots = [(Computed((_now(chain, name),), partial(held, name)),) for name in path]
+    clamped = replace(chain, slots=(*chain.slots, *slots))
+    increments = engines.log_filtered(clamped, data, engine=engine).increments
+    return sum(map(Fraction, increments.sum(1)), Fraction())
+
+
+def _now(chain: Chain, name: str) -> Axis:
+    """Return a variable's axis at the current row."""
+    rider = Axis(name, None)
+    return rider if any(rider in scope for scope in chain.scopes) else Axis(name, 0)
 
 
 class _Detour:
@@ -120,11 +144,10 @@ class _Detour:
         self.listed: Path = {}
         self.rules: tuple[_Rule, ...] = ()
         self.flags = [f"`differs {number}" for number in range(len(names))]
-        riders = {axis.name for scope in chain.scopes for axis in scope if axis.offset is None}
         slots: list[Slot] = []
         before = Axis(self.flags[-1], -1)
         for name, flag in zip(names, self.flags, strict=True):
-            scope = (before, Axis(flag, 0), Axis(name, None if name in riders else 0))
+            scope = (before, Axis(flag, 0), _now(chain, name))
             slots.append((Computed(scope, partial(self._log_weights, name, chain.sizes[name])),))
             before = Axis(flag, 0)
         slots.append((Lookup((before,), logarithm(np.array([[0.0, 1.0]])), where=at_position(-1)),))

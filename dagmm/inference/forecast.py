@@ -117,9 +117,9 @@ class _Future:
         self.chain, interface = resuming(definition, self.binding)
         (messages,), growth = engines.log_filtered(self.binding.chain, data, [interface], engine)
         if growth.min() == -np.inf:
-            raise engines.impossible(data, int(growth.argmin()))
+            raise engines.impossible(data, int(growth[-1].argmin()))
         lengths = np.diff(past.bounds)
-        self.window = fold(template, data, lengths, messages[data.bounds[:-1] + lengths - 1])
+        self.window = fold(template, data, lengths, messages[:, data.bounds[:-1] + lengths - 1])
 
     def exact(self) -> dict[str, Any]:
         window, axes = self.window, self.binding.axes
@@ -207,5 +207,5 @@ class _Future:
             {name: w[own if name in statics else rows] for name, w in window.soft.items()},
             folded=window.folded[own],
             dropped=window.dropped[own],
-            messages=window.messages[own],
+            messages=window.messages[:, own],
         )

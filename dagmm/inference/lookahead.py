@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import engine as engines
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
@@ -73,17 +74,22 @@ def chain_beliefs(
     backward = Chain(chain.sizes, tuple(tuple(map(_mirrored, slot)) for slot in blank))
     mirrored_axes = tuple(_opposite(axis.shifted(-1)) for axis in axes)
     (future,), future_growth = engines.log_filtered(backward, mirror, [mirrored_axes], engine)
-    future, future_growth = np.roll(future[::-1], -1, axis=0), future_growth[::-1].copy()
+    future = np.roll(limbs.collapse(future)[::-1], -1, axis=0)
+    future_growth = limbs.collapse(future_growth)[::-1].copy()
     starts, lasts = dataset.bounds[:-1], dataset.bounds[1:] - 1
     future[lasts], future_growth[starts] = 0, 0
 
-    joint = past + future
-    totals = np.logaddexp.reduce(joint.reshape(len(joint), -1), axis=1)
-    earlier = np.roll(totals, 1) + future_growth
-    earlier[starts] = -np.add.reduceat(future_growth, starts)
+    past[-1] += future
+    joint = past.reshape(*growth.shape, -1).swapaxes(1, 2)
+    totals = limbs.eliminate(joint)
+    earlier = np.roll(totals, 1, axis=1)
+    earlier[:, starts] = 0
+    future_growth[starts] = -np.add.reduceat(future_growth, starts)
     with np.errstate(invalid="ignore"):
-        increments = np.where(totals > -np.inf, growth + totals - earlier, -np.inf)
-        return Beliefs(axes, np.exp(joint.T - totals).T, increments)
+        increments = limbs.collapse(growth + totals - earlier) - future_growth
+        increments[totals[-1] == -np.inf] = -np.inf
+        probabilities = np.exp(limbs.collapse(joint - totals[:, None]))
+    return Beliefs(axes, probabilities.T.reshape(future.shape), increments)
 
 
 def is_later(parent: Ref, factor: Factor) -> bool:
@@ -142,5 +148,7 @@ def _mirrored(term: Term) -> Term:
 
     scope, rows = tuple(map(_opposite, term.scope)), term.where and where
     if isinstance(term, Computed):
-        return Computed(scope, reflected(term.log_weights), where=rows)
+        return Computed(
+            scope, reflected(term.log_weights), None, rows, addends=reflected(term.exactly)
+        )
     return Lookup(scope, term.table, term.entry and reflected(term.entry), rows)

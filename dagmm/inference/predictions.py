@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Prediction(ABC):
     """A real variable's distribution at each step: (steps,) arrays, or (steps, D) for a vector.
 
-    An angle has its circular mean and variance, and quantiles counted from -pi.
+    An angle has its circular mean and variance, and quantiles counted from half a turn below zero.
     """
 
     def __init__(self, family: Family) -> None:
@@ -54,8 +54,9 @@ class Prediction(ABC):
     def _moments(self) -> tuple[Floats, Floats]:
         weights, means, variances = self._components()
         if isinstance(self._family, VonMises):
-            resultant = (weights * (1 - variances) * np.exp(1j * means)).sum(axis=1)
-            return np.angle(resultant), 1 - abs(resultant)
+            unit = self._family.unit
+            resultant = (weights * (1 - variances) * np.exp(1j * means * unit)).sum(axis=1)
+            return np.angle(resultant) / unit, 1 - abs(resultant)
         mean = (weights * means).sum(axis=1)
         return mean, (weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
 
@@ -111,7 +112,7 @@ class ExactPrediction(Prediction):
         mean, variance = self._moments
         radius = 2 * np.sqrt(variance / min(level, 1 - level))  # by Chebyshev's inequality
         if isinstance(self._family, VonMises):
-            mean, radius = np.zeros_like(mean), np.full_like(mean, np.pi)
+            mean, radius = np.zeros_like(mean), np.full_like(mean, np.pi / self._family.unit)
         low, high = (_ranks((mean + sign * radius).view(np.int64)) for sign in (-1, 1))
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)

@@ -19,6 +19,7 @@ from dagmm.definition import Definition, Mask
 from dagmm.engine import Chain, Computed, Lookup, Slot, Term
 from dagmm.engine.banks import project
 from dagmm.errors import DataError
+from dagmm.families import VonMises
 from dagmm.graph import Ref
 from dagmm.inference.binding import Binding, bind
 from dagmm.inference.conditionals import Conditional, rows_by_factor
@@ -91,9 +92,11 @@ def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> tu
             rows = own[start : start + _BLOCK_ROWS]
             weights = each.weights(data, rows, binding.placed[each.factor], joint[rows])
             values, inputs = np.nan_to_num(column[rows]), each.inputs(data, rows)
+            if isinstance(each.family, VonMises):
+                levels[:, rows], upper[rows] = each.family.tails(each.params, weights, values)
+                continue
             ends = np.nextafter(values, -np.inf), values
             below, upto = (each.mixed_cdf(weights, end, inputs) for end in ends)
-            # A family on a circle wraps just below its lowest value.
             levels[:, rows] = np.minimum(below, upto), upto
             upper[rows] = far = upto > 1 - _FAR
             if far.any():
@@ -155,5 +158,6 @@ def _delayed(term: Term) -> Term:
 
     scope, rows = tuple(axis.shifted(-1) for axis in term.scope), term.where and where
     if isinstance(term, Computed):
-        return Computed(scope, from_before(term.log_weights), where=rows)
+        weights, addends = from_before(term.log_weights), from_before(term.exactly)
+        return Computed(scope, weights, where=rows, addends=addends)
     return Lookup(scope, term.table, term.entry and from_before(term.entry), rows)

@@ -30,9 +30,7 @@ def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = 
     """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
     if needs_beliefs(definition, dataset, ()):
         return beliefs(definition, dataset, (), engine).increments
-    return engines.log_filtered(
-        bind(definition, dataset, absorb=True).chain, dataset, engine=engine
-    ).increments
+    return engines.increments(bind(definition, dataset, absorb=True).chain, dataset, engine)
 
 
 def expectation(definition: Definition, dataset: Dataset, engine: str = "auto") -> Expectation:

@@ -21,6 +21,7 @@ from dagmm.inference.lookahead import check_summable
 from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.placement import reach
 from dagmm.inference.window import Window, blank, extend, fold, resuming
+from dagmm.limbs import collapse
 
 
 class Stream:
@@ -75,18 +76,21 @@ class Stream:
             chain, padded, [interface, *forward], self._engine
         )
         if growth.min() == -np.inf:
-            raise engines.impossible(padded, min(int(growth.argmin()), window.rows - 1))
+            raise engines.impossible(padded, min(int(growth[-1].argmin()), window.rows - 1))
 
         answer, asked = None, window.rows - 1 - self.lag
         if forward:
-            answer = {name: np.exp(x[asked]) for name, x in zip(self._names, logs, strict=True)}
+            answer = {
+                name: np.exp(collapse(x[:, asked]))
+                for name, x in zip(self._names, logs, strict=True)
+            }
         elif self.rows >= self.lag:
             found = engines.smoothed(chain, padded, scopes, self._engine)
             answer = {name: x[asked].copy() for name, x in zip(self._names, found, strict=True)}
         # Rows stay open while an answer, or a factor of the last positions, may still need them.
         settled = asked - template.tail
         if settled > 0 and window.rows >= reach(template):
-            window = fold(template, window, np.array([settled]), messages[settled - 1 : settled])
+            window = fold(template, window, np.array([settled]), messages[:, settled - 1 : settled])
         self._window, self.rows = window, self.rows + 1
         return answer
 

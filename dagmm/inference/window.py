@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from dagmm import engine as engines
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Scope
 from dagmm.data.dataset import MISSING, Dataset
@@ -30,7 +31,7 @@ class Window(Dataset):
 
     Attributes:
         folded, dropped: for each sequence, how many folded rows were kept, and how many were not.
-        messages: for each sequence, log weights on the interface at its last folded row.
+        messages: log weights on the interface at the last folded rows, (limbs, sequences, ...).
     """
 
     folded: Ints
@@ -51,7 +52,7 @@ def resuming(definition: Definition, binding: Binding) -> tuple[Chain, Scope]:
         axes = tuple(sorted(engines.plan(binding.chain).interface, key=str))
         nothing = Lookup((), np.zeros(1), where=_folded_rows)
         slots = [(*slot, nothing) for slot in binding.chain.slots]
-        slots.append((Computed(axes, _messages, where=_last_folded_rows),))
+        slots.append((Computed(axes, _messages, where=_last_folded_rows, addends=_limbs),))
         definition.memo[key] = Chain(binding.chain.sizes, tuple(slots)), axes
     return definition.memo[key]
 
@@ -135,4 +136,8 @@ def _last_folded_rows(window: Window) -> Ints:
 
 
 def _messages(window: Window, rows: Rows) -> Floats:
-    return window.messages[sequence_of(window, rows)]
+    return limbs.collapse(_limbs(window, rows))
+
+
+def _limbs(window: Window, rows: Rows) -> Floats:
+    return window.messages[:, sequence_of(window, rows)]

@@ -1,4 +1,4 @@
-"""Contractions of log tensors. Each array has its tensor's axes and then one batch axis."""
+"""Contractions of log tensors. Each array has its tensor's axes, its limbs, and a batch axis."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dagmm import limbs
 from dagmm.arrays import Floats
 from dagmm.compiler import Contraction, Plan, Tensor
 
@@ -35,9 +36,22 @@ def eliminate(array: Floats, count: int, operator: str = "sum") -> Floats:
     return np.log(np.add.reduce(np.exp(shifted, out=shifted))) + peak
 
 
+def reduced(array: Floats, count: int, operator: str = "sum") -> Floats:
+    """Do what `eliminate` does, to an array that may have several limbs."""
+    if array.shape[-2] == 1 or not count:
+        return eliminate(array, count, operator)
+    flat = array.reshape(-1, *array.shape[count:])
+    return np.moveaxis(limbs.eliminate(np.moveaxis(flat, -2, 0), operator), 0, -2)
+
+
+def collapsed(array: Floats) -> Floats:
+    """Return ordinary logarithms, without the axis of limbs."""
+    return limbs.collapse(np.moveaxis(array, -2, 0))
+
+
 def normalised(array: Floats, operator: str = "sum") -> tuple[Floats, Floats]:
     """Return a log array scaled to a total of one in each batch, and the totals."""
-    total = eliminate(array, array.ndim - 1, operator)
+    total = reduced(array, array.ndim - 2, operator)
     return array - np.maximum(total, _LOWEST), total
 
 
@@ -50,16 +64,20 @@ def evaluate(plan: Plan, steps: Iterable[Contraction], values: Values) -> Values
 
 def contract(plan: Plan, step: Contraction, operands: Sequence[Floats]) -> Floats:
     views, count, shape, size = _layout(plan, step)
-    if size >= _BLAS_ENTRIES and count and step.operator == "sum" and len(operands) == 2:
+    plain = len(operands) == 2 and operands[0].shape[-2] == 1
+    if size >= _BLAS_ENTRIES and count and step.operator == "sum" and plain:
         result = _by_einsum(step, operands)
         if result is not None:
             return _filled(result, shape)
     spread = [x.transpose(order)[new] for x, (order, new) in zip(operands, views, strict=True)]
     if size <= _CHUNK_ENTRIES or not count:
-        return _filled(eliminate(reduce(np.add, spread), count, step.operator), shape)
-    combine = np.maximum if step.operator == "max" else np.logaddexp
+        return _filled(reduced(reduce(np.add, spread), count, step.operator), shape)
+
+    def combine(*pair: Floats) -> Floats:
+        return reduced(np.stack(pair), 1, step.operator)
+
     parts = (
-        eliminate(reduce(np.add, (x[i % len(x)] for x in spread)), count - 1, step.operator)
+        reduced(reduce(np.add, (x[i % len(x)] for x in spread)), count - 1, step.operator)
         for i in range(plan.sizes[step.eliminated[0].name])
     )
     return _filled(reduce(combine, parts), shape)
@@ -67,9 +85,9 @@ def contract(plan: Plan, step: Contraction, operands: Sequence[Floats]) -> Float
 
 def _filled(result: Floats, shape: tuple[int, ...]) -> Floats:
     """Broadcast over the axes that no operand had."""
-    if result.shape[:-1] == shape:
+    if result.shape[:-2] == shape:
         return result
-    return np.broadcast_to(result, (*shape, result.shape[-1]))
+    return np.broadcast_to(result, (*shape, *result.shape[-2:]))
 
 
 @lru_cache(maxsize=4096)
@@ -78,7 +96,7 @@ def _layout(plan: Plan, step: Contraction) -> tuple[list[Any], int, tuple[int, .
     clique = (*step.eliminated, *step.result.axes)
     views = [
         (
-            [*(tensor.axes.index(a) for a in clique if a in tensor.axes), len(tensor.axes)],
+            [*(tensor.axes.index(a) for a in clique if a in tensor.axes), -2, -1],
             tuple(slice(None) if a in tensor.axes else None for a in clique),
         )
         for tensor in step.operands
@@ -100,7 +118,7 @@ def _by_einsum(step: Contraction, operands: Sequence[Floats]) -> Floats | None:
     arguments: list[Any] = []
     for tensor, array in zip(step.operands, operands, strict=True):
         logs, peak = normalised(array, "max")
-        shift = shift + peak
+        logs, shift = logs[..., 0, :], shift + peak[0]
         scaled.append(logs)
         axes = [number[axis] for axis in tensor.axes]
         shared = array.shape[-1] == 1
@@ -111,4 +129,4 @@ def _by_einsum(step: Contraction, operands: Sequence[Floats]) -> Floats | None:
     if not trusted(result, scaled):
         return None
     result = np.log(result if len(shift) > 1 else result[..., None]) + shift
-    return result[tuple(slice(None) if a in present else None for a in step.result.axes)]
+    return result[(*(slice(None) if a in present else None for a in step.result.axes), None)]

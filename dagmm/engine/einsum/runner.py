@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.compiler import (
     Axis,
@@ -20,7 +21,7 @@ from dagmm.compiler import (
 )
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
-from dagmm.engine.einsum.contract import Values, evaluate, normalised
+from dagmm.engine.einsum.contract import Values, collapsed, evaluate, normalised
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.program import Pass, Program, Run
 
@@ -52,7 +53,13 @@ def _sweep_seconds(program: Program, rows: int, steps: int) -> tuple[float, floa
 
 
 def _batch_last(array: Floats) -> Floats:
-    return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
+    """Return (limbs, rows, *axes) as (*axes, limbs, rows)."""
+    return np.ascontiguousarray(array.transpose(*range(2, array.ndim), 0, 1))
+
+
+def _with_limbs(logs: Floats, count: int) -> Floats:
+    """Return modest logarithms as the last of `count` limbs."""
+    return logs[None] if count == 1 else np.stack([*[np.zeros_like(logs)] * (count - 1), logs])
 
 
 class EinsumRunner:
@@ -64,12 +71,18 @@ class EinsumRunner:
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator: Operator = "max" if program.query.maximised else "sum"
-        entries = max(
+        self.limbs = count = program.query.limbs
+        entries = count * max(
             plan.largest_clique, program.width, min(self.states, _MOST_SCANNED_STATES) ** 2
         )
         self.block_rows = self.most_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
         self.share_rows = 2**16
-        self.tables = {b.tensor: _batch_last(b.table) for b in program.banks if b.table is not None}
+        self.tables = {
+            bank.tensor: _batch_last(_with_limbs(bank.table, count))
+            for bank in program.banks
+            if bank.table is not None
+        }
+        self.initial = _with_limbs(program.initial.ravel(), count).T
 
     def exact(self) -> EinsumRunner:
         return self
@@ -83,30 +96,32 @@ class EinsumRunner:
     @np.errstate(all="ignore")
     def forward(self, run: Run, block: Block, message: Floats | None, weights: Weights) -> Pass:
         plan, query = self.plan, self.program.query
-        first = self.program.initial.ravel() if message is None else message
+        first = self.initial if message is None else message
         values, transfers = weights(slice(None)), None
         scan, stepping = _sweep_seconds(self.program, block.size, int(np.diff(block.bounds).max()))
         if scan < stepping and self.states > 1:
-            transfers = transfer_matrices(plan, values, block.size)
+            transfers = transfer_matrices(plan, values, self.limbs, block.size)
         values[plan.incoming] = incoming = self._sweep(weights, transfers, first, block, 1)
         evaluate(plan, plan.steps, values)
         # Each message entered with its largest entry at one, so a row's peak is its growth.
         outgoing, peaks = normalised(values[plan.outgoing], "max")
-        scores = np.add.reduceat(peaks, block.bounds[:-1])
+        growth = self._checked(peaks)
+        scores = np.add.reduceat(growth, block.bounds[:-1])
         if block.ends:
             last = {plan.outgoing: outgoing[..., block.bounds[1:] - 1]}
-            scores += evaluate(plan, plan.closing, last)[plan.closing[-1].result]
+            scores += collapsed(evaluate(plan, plan.closing, last)[plan.closing[-1].result])
         if run.increments is not None:
             before = normalised(incoming, self.operator)[1]
-            before[block.bounds[:-1]] *= message is not None
+            before[:, block.bounds[:-1]] *= message is not None
             after = normalised(outgoing, self.operator)[1]
-            run.increments[block.rows] = np.where(peaks > -np.inf, peaks + after - before, peaks)
+            gains = peaks + after - before
+            run.increments[:, block.rows] = np.where(growth > -np.inf, gains, peaks)
         if query.kind == "filter":
             for output, logs in zip(run.outputs, self._marginals(values, block), strict=True):
-                output[block.rows] = logs if query.logs else np.exp(logs)
+                output[:, block.rows] = logs if query.logs else np.exp(limbs.collapse(logs))
         saved = (weights, transfers, values) if query.two_way else None
         nbytes = sum(value.nbytes for value in (*values.values(), transfers) if value is not None)
-        return Pass(block, scores, outgoing[..., -1].ravel(), saved, nbytes)
+        return Pass(block, scores, outgoing[..., -1].reshape(self.states, -1), saved, nbytes)
 
     @np.errstate(all="ignore")
     def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
@@ -116,17 +131,17 @@ class EinsumRunner:
             return self._trace(run, block, values, message)
         steps = (*plan.steps, *backward_steps(plan))
         before, after = adjoint_of(plan.incoming), adjoint_of(plan.outgoing)
-        last = np.zeros(self.states) if message is None else message
+        last = np.zeros((self.states, self.limbs)) if message is None else message
         future = self._sweep(weights, transfers, last, block, -1)
         wanted = [before, *(tensor for step in program.marginals for tensor in step.operands)]
         values = {**values, after: future}
         evaluate(plan, [s for s in needed_steps(steps, wanted) if s.result not in values], values)
-        for index, logs in enumerate(self._marginals(values, block)):
+        for index, logs in enumerate(map(limbs.collapse, self._marginals(values, block))):
             if program.query.kind == "smooth":
-                run.outputs[index][block.rows] = logs if program.query.logs else np.exp(logs)
+                run.outputs[index][0, block.rows] = logs if program.query.logs else np.exp(logs)
             else:
                 add_totals(totals, self._counts(run, block, index, np.exp(logs)))
-        return normalised(values[before], "max")[0][..., 0].ravel()
+        return normalised(values[before], "max")[0][..., 0].reshape(self.states, -1)
 
     @np.errstate(all="ignore")
     def weigh(self, run: Run, block: Block) -> Weights:
@@ -134,7 +149,11 @@ class EinsumRunner:
         sources: list[tuple[Tensor, Floats, Ints | None]] = []
         for bank in self.program.banks:
             if bank.table is None:
-                table, entries = _batch_last(bank.log_weights(run.data, block.rows)), None
+                if run.powers:
+                    logs = bank.limbs(run.data, block.rows, run.powers)
+                else:
+                    logs = bank.log_weights(run.data, block.rows)[None]
+                table, entries = _batch_last(logs), None
             else:
                 table, entries = self.tables[bank.tensor], bank.entries(run.data, block.rows)
             sources.append((bank.tensor, table, entries))
@@ -154,6 +173,16 @@ class EinsumRunner:
 
         return on_rows
 
+    def _checked(self, peaks: Floats) -> Floats:
+        """Return each row's growth, unless it is so large that the message has lost digits."""
+        growth = collapsed(peaks)
+        if (
+            self.program.query.fragile
+            and abs(growth).max(where=growth > -np.inf, initial=0) > limbs.FAR
+        ):
+            raise limbs.Extreme
+        return growth
+
     def _sweep(
         self,
         weights: Weights,
@@ -168,11 +197,11 @@ class EinsumRunner:
         def advance(messages: Floats, rows: Rows) -> Floats:
             steps = plan.steps if way == 1 else self._receding
             source = plan.incoming if way == 1 else adjoint_of(plan.outgoing)
-            values = {**weights(rows), source: messages.reshape(*self.shape, -1)}
-            return evaluate(plan, steps, values)[steps[-1].result].reshape(self.states, -1)
+            values = {**weights(rows), source: messages.reshape(*self.shape, self.limbs, -1)}
+            return evaluate(plan, steps, values)[steps[-1].result].reshape(*first.shape, -1)
 
         if self.states == 1:
-            messages = np.zeros(block.size)
+            messages = np.zeros((self.limbs, block.size))
         elif transfers is None:
             starts = block.bounds[:-1] if way == 1 else block.bounds[1:] - 1
             messages = by_steps(advance, first, starts, np.diff(block.bounds), way)
@@ -180,8 +209,8 @@ class EinsumRunner:
             restarts = np.zeros(block.size, bool)
             restarts[block.bounds[1:-1] - (way == 1)] = True
             transfers = transfers if way == 1 else transfers.swapaxes(0, 1)[..., ::-1]
-            messages = by_scan(transfers, first, restarts[::way], self.operator)[:, ::way]
-        return messages.reshape(*self.shape, -1)
+            messages = by_scan(transfers, first, restarts[::way], self.operator)[..., ::way]
+        return messages.reshape(*self.shape, self.limbs, -1)
 
     @cached_property
     def _receding(self) -> list[Contraction]:
@@ -189,11 +218,11 @@ class EinsumRunner:
         return needed_steps(steps, [adjoint_of(self.plan.incoming)])
 
     def _marginals(self, values: Values, block: Block) -> list[Floats]:
-        """Return each wanted marginal as normalised logs, (rows, size)."""
+        """Return each wanted marginal as normalised logs, (limbs, rows, size)."""
         steps = [step._replace(operator=self.operator) for step in self.program.marginals]
         results = evaluate(self.plan, steps, dict(values))
         logs = (normalised(results[step.result], self.operator)[0] for step in steps)
-        return [x.reshape(-1, block.size).T for x in logs]
+        return [x.reshape(-1, self.limbs, block.size).transpose(1, 2, 0) for x in logs]
 
     def _counts(self, run: Run, block: Block, index: int, posterior: Floats) -> Totals:
         bank = self.program.banks[index]
@@ -226,7 +255,7 @@ class EinsumRunner:
                 path[row], current = current, pointers[row][current]
         for output, axis in zip(run.outputs, self.program.traced, strict=True):
             states = np.broadcast_to(chosen[axis], (block.size, self.states))
-            output[block.rows] = states[rows[:, 0], path]
+            output[0, block.rows] = states[rows[:, 0], path]
         return current
 
     def _choose(
@@ -245,10 +274,16 @@ class EinsumRunner:
             logs = reduce(
                 np.add,
                 (
-                    values[t][(*(index[a] for a in t.axes), rows % values[t].shape[-1])]
+                    values[t].swapaxes(-1, -2)[
+                        (*(index[a] for a in t.axes), rows % values[t].shape[-1])
+                    ]
                     for t in step.operands
                 ),
             )
+            logs = np.moveaxis(logs, -1, 0)
+            if self.limbs > 1:
+                logs = logs - limbs.eliminate(logs, "max")[:, None]
+            logs = limbs.collapse(logs)
             if uniforms is None:
                 picks = logs.argmax(axis=0)
             else:

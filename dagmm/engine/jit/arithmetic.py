@@ -1,12 +1,14 @@
-"""Three ways to hold a weight, each written once for a vector of any width.
+"""Four ways to hold a weight, each written once for a vector of any width.
 
 A number is a tuple of planes. The formulas run while Numba compiles, on `Vector`s that record
-them. Zero is exact in all three, and no flag lets the compiler assume away infinities.
+them. Zero is exact in all four, and no flag lets the compiler assume away infinities.
 """
 
 from __future__ import annotations
 
+from functools import cache, reduce
 from math import factorial, inf, log
+from operator import add
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Arithmetic:
     one: tuple[float, ...]
     STEADY: tuple[float, float]
     """A message is rescaled when its largest entry's magnitude leaves this range."""
+    shifted = True
+    """Whether weights are given with their peak taken out, as a separate logarithm."""
 
     def maximum(self, a: Number, b: Number) -> Number:
         return (a[0].max(b[0]),)
@@ -144,6 +148,7 @@ class Logs(Arithmetic):
 
     zero, one = (-inf,), (0.0,)
     STEADY = (-(2.0**12), 2.0**12)
+    shifted = False
 
     def times(self, a: Number, b: Number) -> Number:
         return (a[0] + b[0],)
@@ -175,4 +180,55 @@ class Logs(Arithmetic):
         return a[0]
 
 
+class Limbs(Arithmetic):
+    """Logarithms cut into limbs, for data with huge values. See `dagmm.limbs`."""
+
+    STEADY = (0.0, 0.0)
+    shifted = False
+
+    def __init__(self, count: int) -> None:
+        self.one = (0.0,) * count
+        self.zero = (*self.one[1:], -inf)
+
+    def times(self, a: Number, b: Number) -> Number:
+        return tuple(map(add, a, b))
+
+    def add(self, a: Number, b: Number) -> Number:
+        lead, (*large, small) = self._lead(a, b), self.maximum(a, b)
+        return *large, small + _log1p(_exp(lead.min(lead * -1.0)))
+
+    def maximum(self, a: Number, b: Number) -> Number:
+        lead = self._lead(a, b)
+        return tuple(lead.if_positive(*pair) for pair in zip(a, b, strict=True))
+
+    def inverse(self, a: Number) -> Number:
+        return tuple(limb * -1.0 for limb in a)
+
+    def from_log(self, x: Vector) -> Number:
+        return *map(x.constant, self.one[1:]), x
+
+    def plain(self, a: Number) -> Vector:
+        return _exp(self.logarithm(a))
+
+    def logarithm(self, a: Number) -> Vector:
+        return reduce(add, a)
+
+    magnitude = logarithm
+
+    def _lead(self, a: Number, b: Number) -> Vector:
+        return self.logarithm(tuple(x - y for x, y in zip(a, b, strict=True)))
+
+
 SCALED, WIDE, LOGS = Scaled(), Wide(), Logs()
+
+
+@cache
+def in_limbs(count: int) -> Arithmetic:
+    return type(f"Limbs{count}", (Limbs,), {})(count)
+
+
+def __getattr__(name: str) -> Arithmetic:
+    """Find an arithmetic in limbs by the name that a kernel's source gives it."""
+    if not name.startswith("LIMBS"):
+        raise AttributeError(name)
+    return in_limbs(int(name.removeprefix("LIMBS")))

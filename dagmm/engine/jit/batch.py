@@ -10,11 +10,12 @@ from dagmm.arrays import Floats, Ints
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
-from dagmm.engine.jit.arithmetic import LOGS, SCALED
-from dagmm.engine.jit.forward import early_slots
+from dagmm.engine.jit.arithmetic import SCALED
+from dagmm.engine.jit.forward import EXTREME, early_slots
 from dagmm.engine.jit.frame import TILE
 from dagmm.engine.jit.tables import aligned
 from dagmm.engine.program import Run, Underflow
+from dagmm.limbs import ROUNDED, Extreme
 
 if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner
@@ -70,10 +71,11 @@ class Batch:
         # On a sequence's first row, only the weights before the guard can have hidden a state.
         early = sum(lowest.get(slot, 0) for slot in early_slots(runner.plan))
         self._safe_rows = int(not block.position and early > -SCALED.GENTLE_LOG_RANGE)
-        for i, output in enumerate(run.outputs):
-            self.arguments[f"out{i}"] = output[block.rows].reshape(-1)
-        if run.increments is not None:
-            self.arguments["increments"] = run.increments[block.rows]
+        outputs = {f"out{i}": output for i, output in enumerate(run.outputs)}
+        outputs |= {} if run.increments is None else {"increments": run.increments}
+        self.arguments |= {name: x[:, block.rows].reshape(-1) for name, x in outputs.items()}
+        # The rows of several limbs are not adjacent, so the kernel writes to a copy.
+        self._copied = {name: x[:, block.rows] for name, x in outputs.items() if len(x) > 1}
         if run.uniforms is not None:
             self.arguments["uniforms"] = run.uniforms[block.rows].ravel()
         if runner.program.query.two_way:
@@ -93,8 +95,10 @@ class Batch:
             self._first_message[...] = start[:, 0]
         own: dict[str, Any] = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
         own["exact_zeros"] = _ALWAYS if self.gentle and exact_zeros else self._safe_rows
-        if runner.forward_kernel(self.arguments | pieces._asdict() | own):
-            raise Underflow
+        if failure := runner.forward_kernel(self.arguments | pieces._asdict() | own):
+            raise Extreme if failure == EXTREME else Underflow
+        for name, output in self._copied.items():
+            output[...] = self.arguments[name].reshape(output.shape)
         return scores, message
 
     def backward(self, pieces: Pieces, start: Any, totals: Totals) -> Any:
@@ -120,10 +124,15 @@ class Batch:
             if bank.table is not None:
                 arguments[f"entries{slot}"] = bank.entries(data, rows)
                 continue
+            if self.run.powers:
+                arguments[f"weights{slot}"] = bank.limbs(data, rows, self.run.powers).ravel()
+                continue
             values, shifts, low = densities.weights(bank, data, rows, runner.arithmetic)
             arguments[f"weights{slot}"] = values
-            if runner.arithmetic is not LOGS:
+            if runner.arithmetic.shifted:
                 arguments[f"shifts{slot}"], lowest[slot] = shifts, low
+                if runner.program.query.fragile and shifts.min() < -ROUNDED:
+                    raise Extreme
         for i, axis in enumerate(runner.narrowed):
             start, stop = (max(0, row + (axis.offset or 0)) for row in (rows.start, rows.stop))
             codes = arguments[f"codes{i}"] = np.zeros(self.block.size, np.int32)

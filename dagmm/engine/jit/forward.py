@@ -8,8 +8,11 @@ from dagmm.compiler import Contraction, Plan, Tensor, needed_steps
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
 from dagmm.engine.jit.frame import LAST_STEP, Frame, Layout
 from dagmm.engine.jit.source import View, total
+from dagmm.limbs import FAR
 
 _UNCHECKED_ROWS = 7  # one less than a power of two
+UNDERFLOW, EXTREME = 1, 2
+"""What the kernel returns when it gives up."""
 
 
 def guarded_step(plan: Plan) -> Contraction:
@@ -35,7 +38,7 @@ def early_slots(plan: Plan) -> list[int]:
 
 
 def forward(layout: Layout) -> Frame:
-    """Render the kernel that scores each piece. It returns 1 if it might have underflowed."""
+    """Render the kernel that scores each piece."""
     frame = Frame(layout, on_lattice=False)
     plan, source = frame.plan, frame.source
     source.local("scale", f"stack({layout.lanes}, 1)[0]")
@@ -54,6 +57,7 @@ def forward(layout: Layout) -> Frame:
                 for step in plan.closing:
                     frame.contract(step)
                 score = frame.fold([plan.closing[-1].result], "add", "first(logarithm({}))")
+                _check_size(frame, score)
                 source.line(f"scale[lane] += {score}")
             with source.block("else"):
                 frame.copy(frame.message("message", ()), frame.view(plan.outgoing), _settled(frame))
@@ -72,7 +76,14 @@ def _guard(frame: Frame, tensor: Tensor) -> None:
         frame.copy(frame.view(positive), frame.view(tensor), "positive({})")
         faint = f"first({frame.fold([positive], 'minimum')}) < {SCALED.TRUSTED!r}"
         with source.block(f"if {faint} or since >= {source.integer('exact_zeros')}"):
-            source.line("return 1")
+            source.line(f"return {UNDERFLOW}")
+
+
+def _check_size(frame: Frame, level: str) -> None:
+    """Give up if the message's leader has changed by so much that digits were lost."""
+    if frame.layout.query.fragile and frame.layout.arithmetic is not SCALED:
+        with frame.source.block(f"if {FAR!r} < abs({level}) < inf"):
+            frame.source.line(f"return {EXTREME}")
 
 
 def _finish_row(frame: Frame) -> None:
@@ -98,7 +109,7 @@ def _rescale(frame: Frame) -> str:
     query, outgoing = layout.query, frame.view(plan.outgoing)
     shifts = [
         f"{source.array(f'shifts{slot}', 'float64')}[entry{slot}]"
-        for slot in range(len(plan.slots) if layout.arithmetic is not LOGS else 0)
+        for slot in range(len(plan.slots) if layout.arithmetic.shifted else 0)
     ]
     source.line(f"growth = {total(*shifts or ['0.0'])}")
     summed = query.kind == "filter" and not query.maximised
@@ -106,8 +117,11 @@ def _rescale(frame: Frame) -> str:
     with source.block(f"if {True if query.increments else drifted(layout.arithmetic, peak)}"):
         if layout.arithmetic is SCALED:
             with source.block(f"if not first({peak}) >= {SCALED.LOWEST_PEAK!r}"):
-                source.line("return 1")
+                source.line(f"return {UNDERFLOW}")
         source.line(f"level = first(logarithm({peak}))", "growth += level")
+        _check_size(frame, "level")
+        if query.increments and query.limbs > 1:
+            source.line(f"store({source.buffer('increments')}, row, {peak})")
         with source.block("if level > -inf"):
             frame.copy(outgoing, outgoing, f"times({{}}, inverse({peak}))")
         source.line(f"{peak} = from_log(scaled.zeros(1))")
@@ -117,11 +131,13 @@ def _rescale(frame: Frame) -> str:
 
 def _write_filtered(frame: Frame, mass: str) -> None:
     source, query = frame.source, frame.layout.query
-    if query.increments:
+    if query.increments and query.limbs == 1:
         source.line(f"{source.array('increments', 'float64')}[row] = growth")
-    form = frame.mapped(f"{'logarithm' if query.logs else 'plain'}(times({{}}, inverse({mass})))")
+    planes = query.limbs if query.logs else 1
+    convert = "" if planes > 1 else "logarithm" if query.logs else "plain"
+    form = frame.mapped(f"{convert}(times({{}}, inverse({mass})))")
     for step in frame.layout.marginals:
-        result = frame.whole(source.buffer(step.result.name, 1), "row", step.result.axes)
+        result = frame.whole(source.buffer(step.result.name, planes), "row", step.result.axes)
         combine = "maximum" if query.maximised else "add"
         frame.emit(result, [frame.view(frame.plan.outgoing)], combine, form)
 

@@ -11,7 +11,7 @@ import numpy as np
 from dagmm.arrays import Floats, Ints
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import LANES, Block
-from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic
+from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic, in_limbs
 from dagmm.engine.jit.backward import backward, sparse_counts
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.cache import compiled
@@ -84,7 +84,9 @@ class JitRunner:
     @classmethod
     def of(cls, program: Program, many: bool, arithmetic: Arithmetic | None = None) -> JitRunner:
         """Return the runner for `many` pieces at a time, or for one."""
-        if arithmetic is None:
+        if program.query.limbs > 1:
+            arithmetic = in_limbs(program.query.limbs)
+        elif arithmetic is None:
             arithmetic = LOGS if program.query.maximised else WIDE if program.query.logs else SCALED
         if (many, arithmetic) not in program.memo:
             program.memo[many, arithmetic] = cls(program, LANES if many else 1, arithmetic)
@@ -103,7 +105,8 @@ class JitRunner:
         return self.of(self.program, False, self.arithmetic)
 
     def guesser(self, run: Run, whole: Block) -> Windows | None:
-        if any(axis.offset is None for axis in self.plan.interface):  # riders are never forgotten
+        # Riders are never forgotten, nor need a state be that has fallen hugely behind.
+        if run.powers or any(axis.offset is None for axis in self.plan.interface):
             return None
         return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), run, whole)
 
@@ -171,7 +174,7 @@ def _block_sizes(layout: Layout, sparse_work: int, width: int) -> tuple[int, int
     plan, two_way = layout.plan, layout.query.two_way
     slots = zip(plan.slots, layout.slots, strict=True)
     held = sum(plan.size(slot.axes) for slot, storage in slots if storage == "rows")
-    entries = 1 + held + two_way * plan.usual_size(plan.interface)
+    entries = 1 + (held + two_way * plan.usual_size(plan.interface)) * layout.query.limbs
     work = sparse_work + sum(
         plan.usual_size(s.clique) for s in plan.steps if s not in layout.sparse
     )

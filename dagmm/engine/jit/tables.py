@@ -11,7 +11,7 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.compiler import Contraction
 from dagmm.engine.banks import Bank
-from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
+from dagmm.engine.jit.arithmetic import SCALED, Arithmetic
 from dagmm.engine.jit.frame import Frame
 from dagmm.engine.jit.sparse import Diagonals, sparse_steps
 from dagmm.engine.program import Program
@@ -32,8 +32,8 @@ def numbers(logs: Floats, arithmetic: Arithmetic) -> Floats:
     """Return log weights as one flat array of an arithmetic's planes."""
     result = aligned(len(arithmetic.zero) * logs.size)
     planes = result.reshape(-1, *logs.shape)
-    if arithmetic is LOGS:
-        planes[0] = logs
+    if not arithmetic.shifted:
+        planes[:-1], planes[-1] = 0, logs
     elif arithmetic is SCALED:
         np.exp(logs, out=planes[0, ...])
     else:
@@ -82,7 +82,7 @@ class Tables:
         """Return the arguments of a rendered kernel that are the same for every block."""
         arithmetic, plan = frame.layout.arithmetic, self.plan
         found: dict[str, Any] = {}
-        if arithmetic is not LOGS:
+        if arithmetic.shifted:
             found = {f"shifts{slot}": shifts for slot, shifts in self.shifts.items()}
         for name, (slot, axes) in frame.tables.items():
             order = [0, *(1 + plan.slots[slot].axes.index(axis) for axis in axes)]
@@ -97,7 +97,7 @@ class Tables:
     def _logs(self, slot: int, arithmetic: Arithmetic) -> Floats:
         table = self.program.banks[slot].table
         assert table is not None
-        return table if arithmetic is LOGS else self._scaled[slot]
+        return self._scaled[slot] if arithmetic.shifted else table
 
     @cached_property
     def _scaled(self) -> dict[int, Floats]:

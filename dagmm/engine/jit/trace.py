@@ -29,7 +29,7 @@ def trace(layout: Layout) -> Frame:
     def choose(steps: Sequence[Contraction], first_draw: int) -> None:
         for draw, step in enumerate(steps, first_draw):
             if layout.query.kind == "decode":
-                _best(frame, step, names)
+                (_best if layout.query.limbs == 1 else _best_in_limbs)(frame, step, names)
             else:
                 uniform = f"[row * {draw_count} + {draw}]"
                 _drawn(frame, step, names, source.array("uniforms", "float64") + uniform)
@@ -116,6 +116,14 @@ def _best(frame: Frame, step: Contraction, names: dict[Axis, str]) -> None:
     for axis in step.eliminated if frame.layout.lanes == 1 else ():
         if (later := axis.shifted(1)) != axis and later in step.result.axes:
             source.line(f"{names[axis]} = probably({names[axis]}, {names[later]})")
+
+
+def _best_in_limbs(frame: Frame, step: Contraction, names: dict[Axis, str]) -> None:
+    source, best = frame.source, frame.source.fresh("best")
+    source.line(f"{best} = zeros(1)", *(f"{names[axis]} = 0" for axis in step.eliminated))
+    for weight, choose in _options(frame, step, names, 1):
+        with source.block(f"if first(logarithm(times({weight}, inverse({best})))) > 0"):
+            source.line(f"{best} = {weight}", choose("0"))
 
 
 def _drawn(frame: Frame, step: Contraction, names: dict[Axis, str], uniform: str) -> None:

@@ -81,6 +81,10 @@ class Vector:
     def where_above(self, bound: float, otherwise: float) -> Vector:
         return self._select(">", bound, otherwise)
 
+    def if_positive(self, chosen: Vector, otherwise: Vector) -> Vector:
+        holds = self.builder.fcmp_ordered(">", self.value, self._raw(0.0))
+        return self._new(self.builder.select(holds, chosen.value, otherwise.value))
+
     def call(self, name: str) -> Vector:
         kind = ir.FunctionType(self.value.type, [self.value.type])
         full_name = f"llvm.{name}.v{self.length}f64"
