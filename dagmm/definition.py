@@ -41,6 +41,7 @@ class Definition:
         stationary: start factors that follow from their repeating factor. `params` holds their
             current tables too.
         frozen: for a factor and parameter, True where fitting must leave the value alone.
+        hidden: the variables that the last fit had no values for.
         theta: after `maximize`, the vector that the parameters follow from. Any change drops it.
         memo: what inference has derived from this value.
     """
@@ -52,6 +53,7 @@ class Definition:
     stationary: frozenset[Factor] = frozenset()
     ties: tuple[Tie, ...] = ()
     frozen: Mapping[tuple[Factor, str], Mask] = field(default_factory=dict)
+    hidden: frozenset[str] = frozenset()
     theta: Floats | None = field(default=None, init=False)
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -110,6 +112,21 @@ class Definition:
             self.memo[key] = np.broadcast_to(mask, shape)
         return self.memo[key]
 
+    def over_moves(self, factor: Factor, array: NDArray[Any]) -> NDArray[Any]:
+        """Return an array ready to broadcast to a table. A K×K one is about the child's own moves.
+
+        Its rows are the child's nearest other position among the parents, wherever that is listed.
+        """
+        parents = self.discrete_parents(factor)
+        own = [ref for ref in parents if ref.name == factor.name]
+        if not own or array.shape != (self.size(factor.name),) * 2:
+            return array
+        now = factor.child.at or 0
+        previous = min(
+            own, key=lambda r: (r.relative != factor.repeats, abs((r.at or 0) - now + 0.5))
+        )
+        return np.expand_dims(array, [i for i, ref in enumerate(parents) if ref != previous])
+
     def _declared(self, factor: Factor, shape: tuple[int, ...]) -> Mask:
         family, child = self.families[factor.name], factor.child
         mask = np.ones(shape[-1], dtype=bool)
@@ -141,15 +158,14 @@ class Definition:
         parents, size = self.discrete_parents(main), self.size(main.name)
         shape, allowed = (*self.leading_shape(main), size), family.allowed
         if isinstance(allowed, str):
-            previous = Ref(main.name, -1, True)
-            if previous not in parents:
+            if (previous := Ref(main.name, -1, True)) not in parents:
                 raise ParameterError(f"{allowed!r} needs {previous} as a parent in {main}. Add it.")
-            band = np.eye(size, dtype=bool) | np.eye(size, k=1, dtype=bool)
-            allowed = np.expand_dims(band, [i for i, ref in enumerate(parents) if ref != previous])
+            allowed = np.eye(size, dtype=bool) | np.eye(size, k=1, dtype=bool)
+        allowed = self.over_moves(main, np.asarray(allowed))
         try:
-            return np.broadcast_to(np.asarray(allowed), shape)
+            return np.broadcast_to(allowed, shape)
         except ValueError:
             raise ParameterError(
-                f"`allowed` has shape {np.asarray(allowed).shape}, but the table of {main} has "
+                f"`allowed` has shape {allowed.shape}, but the table of {main} has "
                 f"shape {shape}. Give a mask that broadcasts to it."
             ) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -12,6 +13,7 @@ import numpy as np
 from dagmm import inference, parameters
 from dagmm.arrays import Floats
 from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
+from dagmm.data.reading import check_options
 from dagmm.data.remote import is_remote
 from dagmm.data.targets import joint_refs, marginal_names
 from dagmm.declaration import Variables, declare, forget_data, with_families
@@ -140,7 +142,7 @@ class Model:
         ties and stationary starts.
         """
         if not params:
-            return self.from_definition(forget_data(self.definition))
+            return self.from_definition(replace(forget_data(self.definition), hidden=frozenset()))
         model = self.from_definition(self.definition)
         model.report = self.report
         return model
@@ -216,7 +218,7 @@ class Model:
         """Return the jointly most probable labels of `variables`, summing out the other unknowns.
 
         By default these are the discrete variables with no values in the data; if there are none,
-        those with gaps.
+        those with gaps. An auxiliary one is summed out, and then decoded given the rest.
         """
         if is_remote(data):
             return self._on_cluster(
@@ -319,7 +321,7 @@ class Model:
         """
         from dagmm.inference.residuals import Residuals, residuals
 
-        definition, (dataset, layout, _) = self._read(data, options)
+        definition, (dataset, layout, _) = self._read(data, self._as_fitted(options))
         return Residuals(definition, layout, residuals(definition, dataset, seed, engine))
 
     def compile(self, observed: str | Iterable[str] | None = None) -> Plan:
@@ -411,14 +413,22 @@ class Model:
         """
         from dagmm import learning
 
-        definition, reading = self._read(data, options)
+        definition, reading = self._read(data, self._as_fitted(options))
         errors = learning.standard_errors(definition, reading.dataset, engine)
         return self.from_definition(errors).params
+
+    def _as_fitted(self, options: DataOptions) -> DataOptions:
+        """Keep hidden what the fit had hidden, though a decoded column may now have its name."""
+        given = options.get("hidden")
+        names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+        if given is None:
+            return {**options, "hidden": sorted(self.definition.hidden)}
+        return {**options, "hidden": names and [*names, *sorted(self.definition.hidden)]}
 
     def _criterion(self, kind: str, data: Any, engine: str, options: DataOptions) -> float:
         from dagmm import learning
 
-        definition, (dataset, _, _) = self._read(data, options)
+        definition, (dataset, _, _) = self._read(data, self._as_fitted(options))
         score = inference.log_likelihood(definition, dataset, engine=engine).sum()
         return learning.information_criterion(kind, score, self.n_parameters, dataset.rows)
 
@@ -454,6 +464,7 @@ class Model:
                 "Only fit, log_likelihood, filter, smooth and decode read Dask tables and Parquet "
                 "files. Load the data into memory for this call."
             )
+        check_options(options)
         reading = read(definition.template, definition.families, data, learn=learn, **options)
         return with_families(definition, reading.families) if learn else definition, reading
 
@@ -462,6 +473,7 @@ class Model:
     ) -> Any:
         from dagmm import cluster
 
+        check_options(options)
         answer = partial(getattr(self.from_definition(self.definition), method), **arguments)
         return cluster.query(cluster.distribute(self.definition, data, client, options), answer)
 

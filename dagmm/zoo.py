@@ -110,7 +110,7 @@ def hierarchical(states: States, outputs: Outputs = None, *, substates: int = 2)
         "P(next[t] | s[t], sub[t]) P(o[t] | s[t], sub[t])",
         s=Categorical(states, allowed=stay_or_exit),
         sub=Categorical(substates, allowed=follow_or_enter),
-        next=substates + 1,
+        next=Categorical(substates + 1, auxiliary=True),
         o=outputs,
     )
 
@@ -124,11 +124,11 @@ def explicit_duration(states: States, outputs: Outputs = None, *, max_duration: 
     size, durations = _size(states), _count("max_duration", max_duration, 10_000)
     check_entries(size * max_duration * max(size, max_duration), "A table", "Use fewer states.")
     ends = (np.array(durations) == 1)[:, None]
-    same = np.eye(size, dtype=bool)[:, None]
+    same, counts_down = np.eye(size, dtype=bool)[:, None], np.eye(max_duration, k=-1, dtype=bool)
     return _declare(
         f"P(s[t] | s[t-1], d[t-1]) P(d[t] | s[t], d[t-1]) {_EMISSION}",
         s=Categorical(states, allowed=np.where(ends, ~same | (size == 1), same)),
-        d=Categorical(list(durations), allowed=np.eye(max_duration, k=-1, dtype=bool) | ends),
+        d=Categorical(list(durations), allowed=counts_down | ends, auxiliary=size > 1),
         o=outputs,
     )
 

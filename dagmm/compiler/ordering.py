@@ -133,7 +133,7 @@ class _Builder:
         axes = list(axes)
         shown = ", ".join(map(str, axes[:8])) + (", ..." if len(axes) > 8 else "")
         check_entries(
-            prod(self.sizes[axis.name] for axis in axes),
+            prod(self.sizes[axis.name] for axis in axes if axis.name not in self.known),
             f"{what} of the plan, over {shown},",
             "Use fewer states, shorter lags or fewer linked chains, or observe more variables.",
             *limit,

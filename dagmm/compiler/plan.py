@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -98,6 +98,15 @@ class Plan:
     def usual_size(self, axes: Iterable[Axis]) -> int:
         """Return the size on a row where the data fixes every `known` variable."""
         return self.size(axis for axis in axes if axis.name not in self.known)
+
+    @cached_property
+    def narrowed(self) -> Scope:
+        """The axes of the `known` variables."""
+        return self.ordered(a for step in self.steps for a in step.clique if a.name in self.known)
+
+    def capacity(self, axes: Scope, room: int | None) -> int:
+        """Return the largest size on rows whose gaps leave at most `room` joint values open."""
+        return min(self.size(axes), self.usual_size(axes) * room) if room else self.size(axes)
 
     @property
     def interface(self) -> Scope:

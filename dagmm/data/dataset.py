@@ -27,6 +27,7 @@ class Dataset:
             all its columns.
         soft: likelihood weights, (rows, K), or (sequences, K) for a static variable.
         ids: what the user calls each sequence, if not its number.
+        unseen: for a variable with learnt labels, the rows whose gap stands for a new value.
         memo: what inference has derived from this value.
     """
 
@@ -35,6 +36,7 @@ class Dataset:
     gappy: frozenset[str] = frozenset()
     soft: Mapping[str, Floats] = field(default_factory=dict)
     ids: Sequence[Any] | None = None
+    unseen: Mapping[str, Ints] = field(default_factory=dict)
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -43,6 +45,10 @@ class Dataset:
     @property
     def rows(self) -> int:
         return int(self.bounds[-1])
+
+    def is_open(self, rows: Ints) -> NDArray[np.bool_]:
+        """Return which rows have weights of their own: here, all."""
+        return np.ones(len(rows), bool)
 
     def locate(self, row: int) -> str:
         """Name a row by its sequence and its position there."""

@@ -69,7 +69,7 @@ def read(
     if unused_ids and "sequence" not in (*template.names, *key_names(order)):
         check_sequence_column(table, layout)
 
-    learnt, columns, gappy, unseen = dict(families), {}, [], {}
+    learnt, columns, gappy, unseen, unseen_rows = dict(families), {}, [], {}, {}
     for name, family in families.items():
         if name in ignored or not (sources := _sources(name, family, table.names)):
             continue
@@ -86,10 +86,15 @@ def read(
             variable = spread_static(name, variable, layout)
         learnt[name] = variable.family
         if variable.unseen:
-            unseen[name] = variable.unseen
+            if learn:
+                raise _relearn(name, variable, layout)
+            unseen[name], rows = variable.unseen, variable.unseen_rows
+            if name in template.statics:  # its one value counts once
+                rows = np.unique(layout.bounds[layout.bounds.searchsorted(rows, "right") - 1])
+            unseen_rows[name] = rows
         if variable.gappy:
-            _check_gaps(template, name, variable, layout)
-            if gaps(variable.values).all():
+            given = _complete(template, name, family) or template.condition_on.get(name)
+            if not given and gaps(variable.values).all():
                 continue
             gappy.append(name)
         columns[name] = variable.values
@@ -99,7 +104,7 @@ def read(
         name: read_soft(name, learnt[name], (soft or {})[name], name in template.statics, layout)
         for name in weighted
     }
-    dataset = Dataset(layout.bounds, columns, frozenset(gappy), weights, layout.ids)
+    dataset = Dataset(layout.bounds, columns, frozenset(gappy), weights, layout.ids, unseen_rows)
     return Reading(dataset, layout, learnt)
 
 
@@ -107,9 +112,25 @@ def warn_unseen(unseen: Mapping[str, Iterable[Any]]) -> None:
     """Warn of the values of each variable that were read as gaps."""
     places = (f"{name!r} ({listing(values, 5)})" for name, values in unseen.items())
     warn(
-        f"Values that fitting never saw count as missing in {' and '.join(places)}. Declare "
-        "the labels, or Categorical(unknown=...), to score them."
+        f"Values that fitting never saw score as very rare ones in {' and '.join(places)}, and say "
+        "nothing of the other variables. Fit with Categorical(unknown=...) to learn what they say."
     )
+
+
+def _relearn(name: str, variable: Variable, layout: Layout) -> DataError:
+    return DataError(
+        f"{name!r} has values that the first fit never saw ({listing(variable.unseen, 5)}), from "
+        f"{layout.locate(int(variable.unseen_rows[0]))}, so this fit could not learn from them. "
+        "Fit model.copy(params=False) afresh, or declare all the labels at the start."
+    )
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Raise `ParameterError` for a keyword that is not one of `DataOptions`."""
+    for name in options:
+        if name not in DataOptions.__optional_keys__:
+            offered = choices(name, [*DataOptions.__annotations__, "engine"])
+            raise ParameterError(f"This call has no option {name!r}. {offered}")
 
 
 def _named(names: Any, argument: str, valid: Collection[str]) -> tuple[str, ...]:
@@ -182,23 +203,5 @@ def _near_match(name: Hashable, columns: tuple[Hashable, ...]) -> Hashable | Non
 
 
 def _complete(template: Template, name: str, family: Family) -> bool:
-    """Whether a variable can have no gap: nothing could be summed over in its place."""
+    """Whether a variable needs its values: nothing could be summed over in their place."""
     return name in template.inputs or not (family.discrete or name in template.childless)
-
-
-def _check_gaps(template: Template, name: str, variable: Variable, layout: Layout) -> None:
-    if _complete(template, name, variable.family):
-        role = "an Input" if name in template.inputs else "a real parent"
-        rows = np.arange(len(variable.values))
-    elif given := template.condition_on.get(name):
-        role = "conditioned on there"
-        rows = layout.bounds[:-1, None] + np.arange(given)
-        rows = rows[rows < layout.bounds[1:, None]]
-    else:
-        return
-    missing = gaps(variable.values[rows]).reshape(len(rows), -1).any(axis=1)
-    if missing.any():
-        raise DataError(
-            f"{name!r} is missing at {layout.locate(int(rows[missing.argmax()]))}, but it is "
-            f"{role}, so it needs a value. Fill the gap, or split the sequence there."
-        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dagmm import parameters
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.errors import ParameterError
+from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Ref, parse_factor, parse_ref
 
 
@@ -16,8 +16,14 @@ def marginal_names(definition: Definition, dataset: Dataset) -> tuple[list[str],
     hidden = [name for name in discrete if name not in dataset.columns]
     gappy = [name for name in discrete if name in dataset.gappy]
     parents = [name for name in gappy if name not in template.childless]
+    if not hidden and not gappy:
+        remedy = f"Pass hidden={discrete[:1]} to ignore a column and infer it."
+        raise DataError(
+            "Nothing is left to infer: the data gives every discrete variable. "
+            + (remedy if discrete else "This model has none.")
+        )
     # A gappy variable's table is mostly what the data says, and can be far the largest.
-    return (hidden, parents) if hidden else (parents or gappy or discrete, [])
+    return (hidden, parents) if hidden else (parents or gappy, [])
 
 
 def joint_refs(definition: Definition, variables: str | Sequence[str]) -> tuple[Ref, ...]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -13,17 +15,18 @@ from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, co
 from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
 from dagmm.errors import DataError, ParameterError
-from dagmm.families import Family
+from dagmm.families import Family, Input
 from dagmm.wording import listing, show
 
 
 class Variable(NamedTuple):
-    """A variable's values as a `Dataset` holds them, and the values read as gaps."""
+    """A variable's values as a `Dataset` holds them, and the new values that were read as gaps."""
 
     values: np.ndarray
     family: Family
     gappy: bool
     unseen: tuple[Any, ...] = ()
+    unseen_rows: Ints = np.empty(0, np.intp)
 
 
 def gaps(values: np.ndarray) -> np.ndarray:
@@ -57,11 +60,37 @@ def read_discrete(name: str, family: Family, column: Column, layout: Layout) -> 
             "row, or declare a family such as dagmm.Gaussian() for vectors."
         ) from None
     codes = layout.arrange(codes)
-    return Variable(codes, family, bool(codes.min() == MISSING), tuple(unseen))
+    if not unseen:
+        return Variable(codes, family, bool(codes.min() == MISSING))
+    rows = np.flatnonzero(codes >= len(family.labels or ()))
+    _check_spelling(name, family, unseen, codes, layout)
+    codes[rows] = MISSING
+    return Variable(codes, family, True, tuple(unseen), rows)
+
+
+def _check_spelling(
+    name: str, family: Family, unseen: list[Any], codes: Ints, layout: Layout
+) -> None:
+    """Refuse a new value that is probably a label, typed another way."""
+
+    def plain(value: Any) -> str:
+        whole = isinstance(value, float) and value.is_integer()
+        return normalize("NFKC", str(int(value) if whole else value)).strip().casefold()
+
+    labels = family.labels or ()
+    spelt = {plain(label): label for label in labels}
+    for code, value in enumerate(unseen, len(labels)):
+        if plain(value) in spelt:
+            place, label = layout.locate(int(np.argmax(codes == code))), spelt[plain(value)]
+            raise DataError(
+                f"{name!r} is {show(value)} at {place}, which is not a label but is very like "
+                f"{show(label)}. Write it as the label is written, or fit with "
+                "Categorical(unknown=...) if it is a new value."
+            )
 
 
 def _match(name: str, family: Family, column: Column, layout: Layout) -> tuple[Ints, list[Any]]:
-    """Return the codes of known labels, and the other values that were read as gaps."""
+    """Return the codes of known labels, and the new values, whose codes follow theirs."""
     known, catch_all = alphabet(family), getattr(family, "unknown", None)
     closed, count = catch_all is None and getattr(family, "closed", True), len(known.labels)
     for rows in [column[:PROBE], column] if len(column) > 100 * PROBE else [column]:
@@ -75,14 +104,14 @@ def _match(name: str, family: Family, column: Column, layout: Layout) -> tuple[I
                 f"{name!r} is {show(unseen[codes[row] - count])} at {place}, which is not one of "
                 f"its labels: {listing(known.labels)}. Declare it, or use None for a gap."
             )
-    if unseen:
-        codes[codes >= count] = MISSING if catch_all is None else known.index[catch_all]
+    if unseen and catch_all is not None:
+        codes[codes >= count] = known.index[catch_all]
     return codes, unseen if catch_all is None else []
 
 
 def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Layout) -> Variable:
     """Return (rows, D) numbers. A family with no shape learns it."""
-    parts = [_numbers(key, column) for key, column in columns.items()]
+    parts = [_numbers(key, column, family) for key, column in columns.items()]
     values = parts[0] if len(parts) == 1 else np.column_stack(parts)
     shape = values.shape[1:]
     values = layout.arrange(values.reshape(len(values), -1))
@@ -96,7 +125,8 @@ def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Lay
                     "Give a finite number, or NaN for a gap."
                 )
     if gappy and np.isnan(values).all():
-        return Variable(values, family, True)
+        width = prod(family.value_shape or ())
+        return Variable(np.full((len(values), width), np.nan), family, True)
     expected = family.value_shape
     if expected is None and len(shape) <= 1 and values.size:
         family = family.with_shape(shape)
@@ -111,15 +141,16 @@ def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Lay
     return Variable(values, family, gappy)
 
 
-def _numbers(key: Any, column: Column) -> Floats:
+def _numbers(key: Any, column: Column, family: Family) -> Floats:
     try:
         return as_floats(column)
     except (TypeError, ValueError, OverflowError):
         rows = as_list(column)
         row = next((row for row in range(len(rows)) if not _like_first(rows, row)), 0)
+        other = " If they are categories, declare dagmm.Input(labels)." * isinstance(family, Input)
         raise DataError(
             f"Column {show(key)} is {show(column[row])} at row {row}. Give a real number in every "
-            "row (or equally long vectors), with None for a gap."
+            f"row (or equally long vectors), with None for a gap.{other}"
         ) from None
 
 

@@ -27,6 +27,8 @@ class Query(NamedTuple):
         increments: whether to return what each row adds to the score.
         logs: whether marginals are returned as logarithms, exact however small.
         limbs: how many floats hold each logarithm. More than one keeps digits beside huge weights.
+        room: where gaps could open a vast message, the most joint values that this data's do.
+        most_rows: with `room`, the longest block whose messages are sure to fit in memory.
     """
 
     kind: Literal["score", "filter", "smooth", "expect", "decode", "sample"]
@@ -36,6 +38,8 @@ class Query(NamedTuple):
     increments: bool = False
     logs: bool = False
     limbs: int = 1
+    room: int | None = None
+    most_rows: int | None = None
 
     @property
     def fragile(self) -> bool:
@@ -67,7 +71,6 @@ class Program:
         self.known = chain.known
         self.query = query
         self.plan = plan = plan_of(chain, query)
-        self.initial = _start(plan)
         slots = [*chain.slots, *[()] * (len(plan.slots) - len(chain.slots))]
         self.banks = [Bank(s, tensor, plan) for s, tensor in zip(slots, plan.slots, strict=True)]
         self.width = sum(t.width for slot in slots for t in slot if isinstance(t, Computed)) or 1
@@ -83,6 +86,12 @@ class Program:
     def borrowed(self) -> Program:
         """Return a reference for what `memo` holds. A cycle would keep old tables in memory."""
         return weakref.proxy(self)
+
+    def initial(self, axes: Scope) -> Floats:
+        """Return the message before the first row, over some of its axes."""
+        message = np.full(self.plan.shape(axes), -np.inf)
+        message[tuple(0 if (axis.offset or 0) < 0 else slice(None) for axis in axes)] = 0
+        return message.ravel()
 
     @cached_property
     def marginals(self) -> tuple[Contraction, ...]:
@@ -107,12 +116,6 @@ class Program:
     def draws(self) -> int:
         """How many uniform numbers a sampled row uses."""
         return sum(bool(step.eliminated) for step in (*self.plan.steps, *self.plan.closing))
-
-
-def _start(plan: Plan) -> Floats:
-    message = np.full(plan.shape(plan.incoming.axes), -np.inf)
-    message[tuple(0 if (a.offset or 0) < 0 else slice(None) for a in plan.incoming.axes)] = 0
-    return message
 
 
 @dataclass

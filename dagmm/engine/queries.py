@@ -15,6 +15,7 @@ from dagmm.engine.banks import Totals
 from dagmm.engine.chain import Chain, Sequences, Term
 from dagmm.engine.driver import drive
 from dagmm.engine.program import Program, Query, Run, plan_of
+from dagmm.engine.room import sized_for
 from dagmm.engine.selection import choose
 from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
@@ -134,6 +135,8 @@ def _answer(
 ) -> _Answer:
     """Run a query in ordinary floats, or again in limbs if those would lose digits."""
     program = Program.of(chain, query)
+    if program.plan.known:
+        program = Program.of(chain, query := sized_for(program, data))
     try:
         answer = _attempt(program, _run(program, data, uniforms), engine)
         # A state that is far behind may win once the caller has added weights of its own.

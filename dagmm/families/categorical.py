@@ -26,11 +26,12 @@ class Categorical(Logit):
 
     Args:
         states: a count K (labels 0 to K-1) or a list of labels. If None, `fit` learns them.
-        allowed: a mask that broadcasts to the repeating factor's table, or "left-to-right":
-            stay or move on by one, from the first state.
+        allowed: a K×K mask of moves from one label to the next, any other mask that broadcasts to
+            the repeating factor's table, or "left-to-right": from the first state, stay or move on.
         start: the labels that a sequence may start with.
         end: the labels that it may end with, or a mapping from labels to weights.
         unknown: a label that stands for every value that is not another label.
+        auxiliary: whether the variable only does bookkeeping, so that `decode` sums it out.
 
     Attributes:
         closed: whether the labels were declared.
@@ -45,12 +46,14 @@ class Categorical(Logit):
         start: Iterable[Hashable] | None = None,
         end: Iterable[Hashable] | Mapping[Hashable, float] | None = None,
         unknown: Hashable | None = None,
+        auxiliary: bool = False,
     ) -> None:
         self.closed = states is not None
         self.allowed = _mask(allowed)
         self.start = None if start is None else _some_labels(start, "start")
         self.end = None if end is None else _end(end)
         self.unknown = unknown
+        self.auxiliary = bool(auxiliary)
         if states is not None:
             self._set_labels(_labels(states))
 
@@ -79,6 +82,7 @@ class Categorical(Logit):
     def __repr__(self) -> str:
         given = {"states": self.labels and list(self.labels)}
         given |= {name: getattr(self, name) for name in ("allowed", "start", "end", "unknown")}
+        given["auxiliary"] = self.auxiliary or None
         return f"Categorical({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"
 
     def _set_labels(self, labels: tuple[Hashable, ...]) -> None:

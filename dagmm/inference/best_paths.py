@@ -28,9 +28,9 @@ from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot
 from dagmm.errors import DataError, ImpossibleEvidence
-from dagmm.inference.decoding import search
-from dagmm.inference.posteriors import by_variable
+from dagmm.inference.decoding import completed, search
 from dagmm.inference.sites import at_position
+from dagmm.inference.unseen import unseen_by_sequence
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
 
 Path = dict[str, Ints]
@@ -59,13 +59,14 @@ def best_paths(
             f"best_paths takes one sequence, but the data has {len(dataset.bounds) - 1}. "
             "Call it on each in turn."
         )
-    names, chain, maximised, kept = search(definition, dataset, variables)
+    names, chain, maximised, kept, _ = found = search(definition, dataset, variables)
     choices = np.prod([float(chain.sizes[name]) for name in names]) ** min(dataset.rows, 64)
     entries = int(min(k, choices)) * dataset.rows * len(names)
     check_entries(entries, "The paths", "Ask for fewer.", MAX_RESULT_ENTRIES)
     ranked = ranked_paths(chain, dataset, maximised, engine, kept, names)
+    unseen = float(np.sum(unseen_by_sequence(definition, dataset)))
     return [
-        (by_variable(definition, dataset, path), score)
+        (completed(definition, dataset, found, path, engine), score + unseen)
         for score, path in islice(ranked, min(k, MAX_RESULT_ENTRIES))
     ]
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from dagmm.arrays import Floats, Rows, logarithm
+from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref
 from dagmm.inference.absorption import absorptions
+from dagmm.inference.gaps import check_gaps, conditioned_rows, leading_gaps, scored, starts_late
 from dagmm.inference.pattern import (
     Pattern,
     end_weights,
@@ -67,7 +68,11 @@ def bind(
     if key not in definition.memo:
         require_parameters(definition, key[0])
         definition.memo[key] = _Binder(definition, *key).binding()
-    return definition.memo[key]
+    binding = definition.memo[key]
+    if dataset.gappy and (checked := (definition.template, *binding.axes)) not in dataset.memo:
+        check_gaps(definition, dataset, partial(scored, dataset, binding.axes))
+        dataset.memo[checked] = True
+    return binding
 
 
 def arrange(
@@ -134,7 +139,27 @@ class _Binder:
         terms = [self._term(placed, group[0]) for placed in group]
         if vacant := self.placement.vacant.get(group[0].factor):
             terms.append(Lookup((), np.zeros(1), where=at_sites(vacant, reach(self.template))))
+        if (name := group[0].factor.name) in self.pattern.gappy and starts_late(
+            self.definition, name
+        ):
+            terms += self._late_start(group[0])
         return tuple(terms)
+
+    def _late_start(self, placed: Placed) -> Iterator[Term]:
+        """Yield the terms that leave a variable unscored until its first values have come."""
+        # A copy, since a term that held the definition would keep its memo alive in a cycle.
+        definition, name = replace(self.definition), placed.factor.name
+
+        def delayed(find: Callable[[Definition, str, Dataset], Ints], data: Dataset) -> Ints:
+            rows = find(definition, name, data)
+            return (
+                rows[rows + placed.delay < data.bounds[sequence_of(data, rows) + 1]] + placed.delay
+            )
+
+        yield Lookup((), np.zeros(1), where=partial(delayed, conditioned_rows))
+        if name in self.axes:  # a gap is summed over, and must still weigh one
+            evenly = np.full(1, -np.log(self.sizes[name]))
+            yield Lookup((), evenly, where=partial(delayed, leading_gaps))
 
     def _term(self, placed: Placed, first: Placed) -> Term:
         factor, gappy = placed.factor, self.pattern.gappy

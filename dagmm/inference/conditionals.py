@@ -11,29 +11,10 @@ from dagmm.compiler import Scope
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import flatten
-from dagmm.graph import Factor, Node, Template
+from dagmm.graph import Factor
 from dagmm.inference.placement import Placed
-from dagmm.inference.sites import Site, at_sites, values_at
+from dagmm.inference.sites import values_at
 from dagmm.inference.terms import entry_of
-
-
-def rows_by_factor(template: Template, name: str, data: Dataset) -> dict[Factor, Ints]:
-    """Return the rows that each factor of a variable governs. A static's is its first row."""
-    horizon, static = template.horizon, name in template.statics
-    sites: dict[Factor | None, set[Site]] = {}
-    for length in np.unique(np.minimum(np.diff(data.bounds), horizon)).tolist():
-        for t in range(1 if static else length):
-            factor = template.factor_at(Node(name, None if static else t), length)
-            if factor is None or not factor.repeats:
-                at = t if t < length - template.tail else t - length
-                sites.setdefault(factor, set()).add((length, at))
-    found = {factor: at_sites(frozenset(own), horizon)(data) for factor, own in sites.items()}
-    if not static:
-        others = np.ones(data.rows, bool)
-        for rows in found.values():
-            others[rows] = False
-        found[template.main_factor(name)] = np.flatnonzero(others)
-    return {factor: rows for factor, rows in found.items() if factor and len(rows)}
 
 
 class Conditional:

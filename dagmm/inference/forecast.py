@@ -16,13 +16,15 @@ from dagmm.data.inputs import read_inputs
 from dagmm.definition import Definition
 from dagmm.errors import DataError, Unsupported
 from dagmm.inference.binding import bind
-from dagmm.inference.conditionals import Conditional, rows_by_factor
+from dagmm.inference.conditionals import Conditional
+from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable, looks_ahead
 from dagmm.inference.pattern import end_weights
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.predictions import ExactPrediction, SimulatedPrediction, Stretch
 from dagmm.inference.sampling import repeated
 from dagmm.inference.simulation import Simulation
+from dagmm.inference.sites import rows_by_factor
 from dagmm.inference.window import Window, extend, fold, resuming
 from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
 
@@ -51,6 +53,8 @@ def forecast(
     _check_past(definition, dataset)
     timed_inputs = [name for name in template.inputs if name not in template.statics]
     given = read_inputs(definition, timed_inputs, inputs, steps, sequences)
+    if dataset.gappy:
+        check_future_reads(definition, dataset, min(steps, template.horizon))
     future = _Future(definition, dataset, steps, given, engine)
     found = {} if future.feedback else future.exact()
     if future.simulated:

@@ -22,10 +22,11 @@ from dagmm.errors import DataError
 from dagmm.families import VonMises
 from dagmm.graph import Ref
 from dagmm.inference.binding import Binding, bind
-from dagmm.inference.conditionals import Conditional, rows_by_factor
+from dagmm.inference.conditionals import Conditional
+from dagmm.inference.gaps import conditioned_rows
 from dagmm.inference.lookahead import chain_beliefs, check_summable, needs_beliefs
 from dagmm.inference.scoring import log_likelihood, step_log_likelihood
-from dagmm.inference.sites import at_position
+from dagmm.inference.sites import at_position, rows_by_factor
 
 _BLOCK_ROWS = 2**14
 _FAR = 1e-6  # past this, one minus the distribution function has too few digits
@@ -82,6 +83,9 @@ def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> tu
     statics = [s for s in definition.template.statics if definition.families[s].discrete]
     binding, column = bind(definition, data, statics, early=True), data.columns[name]
     governed = rows_by_factor(definition.template, name, data)
+    if name in data.gappy:
+        given = conditioned_rows(definition, name, data)
+        governed = {factor: np.setdiff1d(rows, given) for factor, rows in governed.items()}
     conditionals = [Conditional(definition, factor) for factor in governed]
     scopes = [each.hidden_scope(binding.placed[each.factor]) for each in conditionals]
     joints = _predicted(definition, data, binding, name, scopes, engine)

@@ -12,6 +12,7 @@ from dagmm.families import Statistics, total
 from dagmm.graph import Factor
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import beliefs, needs_beliefs
+from dagmm.inference.unseen import unseen_by_row, unseen_by_sequence
 
 
 class Expectation(NamedTuple):
@@ -23,14 +24,17 @@ class Expectation(NamedTuple):
 
 def log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
     """Return each sequence's log-likelihood."""
-    return engines.log_likelihood(bind(definition, dataset, absorb=True).chain, dataset, engine)
+    scores = engines.log_likelihood(bind(definition, dataset, absorb=True).chain, dataset, engine)
+    return scores + unseen_by_sequence(definition, dataset) if dataset.unseen else scores
 
 
 def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
     """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
     if needs_beliefs(definition, dataset, ()):
-        return beliefs(definition, dataset, (), engine).increments
-    return engines.increments(bind(definition, dataset, absorb=True).chain, dataset, engine)
+        steps = beliefs(definition, dataset, (), engine).increments
+    else:
+        steps = engines.increments(bind(definition, dataset, absorb=True).chain, dataset, engine)
+    return steps + unseen_by_row(definition, dataset) if dataset.unseen else steps
 
 
 def expectation(definition: Definition, dataset: Dataset, engine: str = "auto") -> Expectation:

@@ -21,9 +21,10 @@ from dagmm.definition import Definition
 from dagmm.families import Gaussian, GaussianMixture, flatten
 from dagmm.families.base import choose
 from dagmm.graph import Node, Template
-from dagmm.inference.conditionals import Conditional, rows_by_factor
+from dagmm.inference.conditionals import Conditional
 from dagmm.inference.lookahead import is_later
 from dagmm.inference.posteriors import sample_hidden
+from dagmm.inference.sites import rows_by_factor
 
 
 class Simulation:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dagmm.arrays import Ints, Rows
 from dagmm.data.dataset import Dataset
-from dagmm.graph import Ref
+from dagmm.graph import Factor, Node, Ref, Template
 
 Where = Callable[[Dataset], Ints]
 Site = tuple[int, int]
@@ -49,6 +49,25 @@ def _rows(sites: frozenset[Site], horizon: int, bounds: Ints) -> Ints:
     return found[0] if len(found) == 1 else np.sort(np.concatenate([bounds[:0], *found]))
 
 
+def rows_by_factor(template: Template, name: str, data: Dataset) -> dict[Factor, Ints]:
+    """Return the rows that each factor of a variable governs. A static's is its first row."""
+    horizon, static = template.horizon, name in template.statics
+    sites: dict[Factor | None, set[Site]] = {}
+    for length in np.unique(np.minimum(np.diff(data.bounds), horizon)).tolist():
+        for t in range(1 if static else length):
+            factor = template.factor_at(Node(name, None if static else t), length)
+            if factor is None or not factor.repeats:
+                at = t if t < length - template.tail else t - length
+                sites.setdefault(factor, set()).add((length, at))
+    found = {factor: at_sites(frozenset(own), horizon)(data) for factor, own in sites.items()}
+    if not static:
+        others = np.ones(data.rows, bool)
+        for rows in found.values():
+            others[rows] = False
+        found[template.main_factor(name)] = np.flatnonzero(others)
+    return {factor: rows for factor, rows in found.items() if factor and len(rows)}
+
+
 def sequence_of(data: Dataset, rows: Rows) -> Ints:
     """Return the number of each row's sequence."""
     listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
@@ -59,6 +78,12 @@ def reader(ref: Ref) -> Callable[[Dataset, Rows], NDArray[Any]]:
     return lambda data, rows: values_at(data, ref, rows)
 
 
+def rows_of(data: Dataset, ref: Ref, rows: Any) -> Ints:
+    """Return the rows that `ref` means, as seen from these."""
+    at = ref.at or 0
+    return data.bounds[sequence_of(data, rows) + (at < 0)] + at if ref.positional else rows + at
+
+
 def values_at(data: Dataset, ref: Ref, rows: Rows) -> NDArray[Any]:
     """Return the values of `ref` as seen from each row.
 
@@ -66,8 +91,7 @@ def values_at(data: Dataset, ref: Ref, rows: Rows) -> NDArray[Any]:
     """
     column = data.columns[ref.name]
     if ref.positional:
-        at = ref.at or 0
-        return column.take(data.bounds[sequence_of(data, rows) + (at < 0)] + at, 0, mode="clip")
+        return column.take(rows_of(data, ref, rows), 0, mode="clip")
     if not ref.at:
         return column[rows]
     if not isinstance(rows, slice):

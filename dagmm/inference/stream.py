@@ -17,6 +17,7 @@ from dagmm.definition import Definition
 from dagmm.errors import DataError, ParameterError, Unsupported
 from dagmm.graph import Node, Template
 from dagmm.inference.binding import bind, require_parameters
+from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable
 from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.placement import reach
@@ -48,7 +49,6 @@ class Stream:
         self._engine = engine
         self._ending, self._going_on = definition, _without_end(definition)
         self._padding = _rows_ahead(definition)
-        self._unconditioned = Template(template.written, template.inputs)
         discrete = [name for name in template.modelled if definition.families[name].discrete]
         ending = end_weights(definition)
         self._names = [
@@ -64,10 +64,13 @@ class Stream:
         given all rows so far; None for the first `lag` rows. A refused row changes nothing.
         """
         definition, template = self._going_on, self._going_on.template
-        window = padded = extend(definition, self._open(), 1, self._read(row))
+        earlier, arrived = self._open(), self._read(row)
+        window = padded = extend(definition, earlier, 1, arrived.columns)
         if self._padding:
             steps = self._padding + max(0, template.head + 1 - window.rows)
             padded = extend(definition, window, steps)
+        if arrived.gappy:  # or no later row could be taken
+            check_future_reads(definition, window, template.horizon)
         binding = bind(definition, padded, self._names)
         chain, interface = resuming(definition, binding)
         scopes = [(binding.axes[name],) for name in self._names]
@@ -110,10 +113,8 @@ class Stream:
             raise ParameterError("This stream is closed. Call model.stream() for a new sequence.")
         return self._window
 
-    def _read(self, row: Any) -> dict[str, np.ndarray]:
+    def _read(self, row: Any) -> Dataset:
         template, families = self._ending.template, self._ending.families
-        if self.rows >= max([0, *template.condition_on.values()]):
-            template = self._unconditioned
         try:
             data = read(template, families, _as_table(row), hidden=self._hidden).dataset
         except DataError as error:
@@ -122,7 +123,7 @@ class Stream:
             raise DataError(f"update takes one row, not {data.rows}. Call it on each in turn.")
         if self.rows:
             self._check_statics(data)
-        return dict(data.columns)
+        return data
 
     def _check_statics(self, data: Dataset) -> None:
         for name in self._ending.template.statics.intersection(data.columns):

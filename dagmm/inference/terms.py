@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
@@ -25,14 +26,19 @@ def entry_of(
     """Return a function that numbers the observed values of `refs` on each row.
 
     The references at the places in `gaps` have one more value, before their others, for a gap.
+    Any other gap is on a row where the entry does not matter, and is read as the first value.
     """
     offset = sum(-MISSING * prod(sizes[place + 1 :]) for place in gaps)
 
     def entry(data: Dataset, rows: Rows) -> Ints:
-        codes = values_at(data, refs[0], rows)
-        for ref, size in zip(refs[1:], sizes[1:], strict=True):
-            codes = np.multiply(codes, size, dtype=np.int32)
-            codes += values_at(data, ref, rows)
+        def read(place: int) -> Ints:
+            own = values_at(data, refs[place], rows)
+            return own.clip(0) if refs[place].name in data.gappy and place not in gaps else own
+
+        codes = read(0)
+        for place in range(1, len(refs)):
+            codes = np.multiply(codes, sizes[place], dtype=np.int32)
+            codes += read(place)
         return np.add(codes, offset, dtype=np.int32) if gaps else codes
 
     return entry if refs else None
@@ -123,7 +129,9 @@ class FamilyFactor:
         if self._expansion:
             quadratic = Quadratic(reader(self._child), *self._expansion[:3])
         width = prod(self._family.value_shape or ()) + definition.n_inputs(factor)
-        self.term = Computed(scope, self._log_weights, self._collect, where, quadratic, width)
+        self.term = Computed(
+            scope, self._log_weights, self._collect, where, quadratic, width, self._addends
+        )
 
     def statistics(self, sums: Statistics) -> Iterator[tuple[Factor, Statistics]]:
         if self._expansion and "quadratic" in sums:
@@ -145,6 +153,23 @@ class FamilyFactor:
                 weights[part] = logs
         assert weights is not None
         return weights.reshape(count, *self._hidden_shape, *own)
+
+    def _addends(self, data: Dataset, rows: Rows) -> Iterator[Floats]:
+        """Yield the log weights, with the huge ones worked out again in limbs."""
+        logs = self._log_weights(data, rows)
+        flat = logs.reshape(len(logs), -1)
+        huge = (abs(flat) > limbs.ROUNDED) & np.isfinite(flat)
+        if not hasattr(self._family, "exact_log_density") or not huge.any():
+            yield logs
+            return
+        yield np.where(huge, 0, flat).reshape(logs.shape)
+        far = np.flatnonzero(huge.any(1))
+        listed = far + rows.start if isinstance(rows, slice) else rows[far]
+        for entry, part, values, inputs, _ in self._groups(data, listed, len(far)):
+            for limb in self._family.exact_log_density(self._prepare(entry), values, inputs):
+                addend = np.zeros_like(flat)
+                addend[far[part]] = np.where(huge[far[part]], limb, 0)
+                yield addend.reshape(logs.shape)
 
     def _collect(self, data: Dataset, rows: Rows, posterior: Floats) -> Statistics:
         own = self._labels if self._hidden_child else ()
@@ -170,6 +195,8 @@ class FamilyFactor:
         nothing = np.empty((count, 0))
         columns = [values_at(data, ref, rows) for ref in self._inputs] or [nothing]
         inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+        if any(ref.name in data.gappy for ref in self._inputs):
+            inputs = np.nan_to_num(inputs)  # on rows that another term takes, or with no child
         child: Any = nothing if self._hidden_child else values_at(data, self._child, rows)
         values, codes = (nothing, child) if child.ndim == 1 else (child, None)
         if self._entry is None and not self._gaps:

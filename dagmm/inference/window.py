@@ -14,7 +14,8 @@ from dagmm import limbs
 from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Scope
 from dagmm.data.dataset import MISSING, Dataset
-from dagmm.definition import Definition
+from dagmm.data.variables import gaps
+from dagmm.definition import Definition, Mask
 from dagmm.engine import Chain, Computed, Lookup
 from dagmm.graph import Template
 from dagmm.inference.binding import Binding
@@ -37,6 +38,9 @@ class Window(Dataset):
     folded: Ints
     dropped: Ints
     messages: Floats = field(default_factory=lambda: np.zeros(1))
+
+    def is_open(self, rows: Ints) -> Mask:
+        return ~np.isin(rows, _folded_rows(self))
 
     def locate(self, row: int) -> str:
         sequence = int(self.bounds.searchsorted(row, side="right")) - 1
@@ -106,8 +110,8 @@ def extend(
         for name, w in data.soft.items()
     }
     bounds = data.bounds + steps * np.arange(sequences + 1)
-    gappy = frozenset(columns) - template.inputs
-    return replace(data, bounds=bounds, columns=columns, gappy=gappy, soft=soft)
+    gappy = frozenset(n for n, x in columns.items() if n not in template.inputs or gaps(x).any())
+    return replace(data, bounds=bounds, columns=columns, gappy=gappy, soft=soft, unseen={})
 
 
 def blank(definition: Definition, name: str, rows: int) -> np.ndarray:

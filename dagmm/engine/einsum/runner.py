@@ -24,6 +24,7 @@ from dagmm.engine.blocks import Block
 from dagmm.engine.einsum.contract import Values, collapsed, evaluate, normalised
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.program import Pass, Program, Run
+from dagmm.limits import check_entries
 
 Weights = Callable[[Rows], Values]
 
@@ -68,6 +69,11 @@ class EinsumRunner:
     def __init__(self, program: Program) -> None:
         self.program = program.borrowed()
         self.plan = plan = program.plan
+        check_entries(
+            max(plan.size(step.result.axes) for step in plan.steps),
+            "A message over every value that the gaps might have",
+            "Use engine='auto', which opens only the gaps that the data has.",
+        )
         self.shape = plan.shape(plan.interface)
         self.states = plan.size(plan.interface)
         self.operator: Operator = "max" if program.query.maximised else "sum"
@@ -82,7 +88,7 @@ class EinsumRunner:
             for bank in program.banks
             if bank.table is not None
         }
-        self.initial = _with_limbs(program.initial.ravel(), count).T
+        self.initial = _with_limbs(program.initial(plan.incoming.axes), count).T
 
     def exact(self) -> EinsumRunner:
         return self

@@ -15,6 +15,7 @@ from dagmm.engine.jit.forward import EXTREME, early_slots
 from dagmm.engine.jit.frame import TILE
 from dagmm.engine.jit.tables import aligned
 from dagmm.engine.program import Run, Underflow
+from dagmm.engine.room import known_codes
 from dagmm.limbs import ROUNDED, Extreme
 
 if TYPE_CHECKING:
@@ -134,10 +135,7 @@ class Batch:
                 if runner.program.query.fragile and shifts.min() < -ROUNDED:
                     raise Extreme
         for i, axis in enumerate(runner.narrowed):
-            start, stop = (max(0, row + (axis.offset or 0)) for row in (rows.start, rows.stop))
-            codes = arguments[f"codes{i}"] = np.zeros(self.block.size, np.int32)
-            known = runner.program.known[axis.name](data, slice(start, stop))
-            codes[len(codes) - len(known) :] = known
+            arguments[f"codes{i}"] = known_codes(runner.program, axis, data, rows)
         return lowest
 
     def _add_lattice(self) -> None:

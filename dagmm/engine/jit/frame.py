@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor
@@ -53,11 +52,6 @@ class Layout(NamedTuple):
     lanes: int
 
 
-@lru_cache(maxsize=256)
-def narrowed_axes(plan: Plan) -> Scope:
-    return plan.ordered(a for step in plan.steps for a in step.clique if a.name in plan.known)
-
-
 class Frame:
     """The state of one kernel's rendering.
 
@@ -71,7 +65,7 @@ class Frame:
         self.layout = layout
         self.plan = plan = layout.plan
         self.source = Source(layout.arithmetic)
-        self.narrowed = {axis: i for i, axis in enumerate(narrowed_axes(plan))}
+        self.narrowed = {axis: i for i, axis in enumerate(plan.narrowed)}
         self.tables: dict[str, tuple[int, Scope]] = {}
         self.sparse_tables: dict[str, Contraction] = {}
         self.scratch = 2 * TILE
@@ -87,6 +81,9 @@ class Frame:
             a: 1 if self._gapless else f"n{i}" for a, i in self.narrowed.items()
         }
         return {axis: spans.get(axis, sizes[axis.name]) for axis in axes}
+
+    def capacity(self, axes: Scope) -> int:
+        return self.plan.capacity(axes, self.layout.query.room)
 
     def compact(self, buffer: str, base: str, axes: Scope) -> View:
         """View a buffer that holds only the states that this row allows."""
@@ -112,7 +109,7 @@ class Frame:
         if self._on_lattice and tensor in (plan.incoming, plan.outgoing):
             base = "before" if tensor == plan.incoming else "after"
             return self.compact(source.buffer("lattice"), base, tensor.axes)
-        size, lanes = plan.size(tensor.axes), self.layout.lanes
+        size, lanes = self.capacity(tensor.axes), self.layout.lanes
         if lanes == 1 and size <= _STACK_ENTRIES and not self.layout.sparse:
             buffer = source.local(f"tensor_{tensor.name}", f"stack({size}, {source.planes})")
             return self.compact(buffer, "0", tensor.axes)
@@ -126,7 +123,7 @@ class Frame:
     def message(self, name: str, axes: Scope) -> View:
         """View this piece's message in a buffer. Whole sequences share one."""
         piece = f"{self.source.integer('joined')} * (group + lane)"
-        base = product(piece, self.plan.size(self.plan.interface))
+        base = product(piece, self.capacity(self.plan.interface))
         return self.compact(self.source.buffer(name), str(base), axes)
 
     def mapped(self, function: str) -> Write:
@@ -252,7 +249,7 @@ class Frame:
     def together(self, tensor: Tensor) -> View:
         """View a tensor in all the lanes, along the axis `LANE`, once their work so far is done."""
         self._flush()
-        view, size = self.view(tensor, lane="0"), self.plan.size(tensor.axes)
+        view, size = self.view(tensor, lane="0"), self.capacity(tensor.axes)
         return view._replace(strides={LANE: size + -size % TILE, **view.strides})
 
     def run(self, steps: Iterable[Contraction]) -> None:

@@ -16,7 +16,7 @@ from dagmm.engine.jit.backward import backward, sparse_counts
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.cache import compiled
 from dagmm.engine.jit.forward import forward
-from dagmm.engine.jit.frame import Frame, Layout, Storage, narrowed_axes
+from dagmm.engine.jit.frame import Frame, Layout, Storage
 from dagmm.engine.jit.source import Rendered
 from dagmm.engine.jit.tables import Tables, aligned
 from dagmm.engine.jit.trace import trace
@@ -28,6 +28,7 @@ _CACHED_ENTRIES = max(2**17, 2**21 // max(core_count(), 2))  # the cores share o
 _MOST_ENTRIES = 2**22
 _MOST_WORK = 2**31  # multiplications in a block, few enough that an interrupt is noticed soon
 _SHARE_WORK = 2**23
+_MOST_GUESSED_STATES = 2**16  # past this, comparing messages costs more than the lanes gain
 
 
 @lru_cache(maxsize=512)
@@ -48,8 +49,8 @@ class Kernel:
     def __call__(self, arguments: dict[str, Any]) -> int:
         arguments |= self.fixed
         if self.scratch:
-            arguments["scratch"] = aligned(self.scratch)
-            arguments["scratch"].fill(0)  # sparse terms read a little past a tensor
+            # Zeros, because sparse terms read a little past a tensor.
+            arguments["scratch"] = aligned(self.scratch, np.zeros)
         return self.function(*[arguments[name] for name in self.names])
 
 
@@ -62,8 +63,8 @@ class JitRunner:
         query = program.query
         self.arithmetic = arithmetic
         self.planes = len(arithmetic.zero)
-        self.states = plan.size(plan.interface)
-        self.narrowed = narrowed_axes(plan)
+        self.states = plan.capacity(plan.interface, query.room)
+        self.narrowed = plan.narrowed
         self.tables = program.memo.get(Tables) or program.memo.setdefault(Tables, Tables(program))
         self.traces = query.kind in ("decode", "sample")
         self.layout = Layout(
@@ -106,7 +107,11 @@ class JitRunner:
 
     def guesser(self, run: Run, whole: Block) -> Windows | None:
         # Riders are never forgotten, nor need a state be that has fallen hugely behind.
-        if run.powers or any(axis.offset is None for axis in self.plan.interface):
+        if (
+            run.powers
+            or self.states > _MOST_GUESSED_STATES
+            or any(axis.offset is None for axis in self.plan.interface)
+        ):
             return None
         return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), run, whole)
 
@@ -143,7 +148,11 @@ class JitRunner:
     @cached_property
     def initial(self) -> Floats:
         # Narrowed axes come first and start at state 0, so the message is already compact.
-        return np.where(self.program.initial.ravel() == 0, self.ones, self.zeros)
+        rest = tuple(axis for axis in self.plan.incoming.axes if axis not in self.narrowed)
+        possible = np.flatnonzero(self.program.initial(rest) == 0)
+        message = self.zeros.copy()
+        message[..., possible] = self.ones[..., possible]
+        return message
 
     @cached_property
     def ones(self) -> Floats:
@@ -179,6 +188,7 @@ def _block_sizes(layout: Layout, sparse_work: int, width: int) -> tuple[int, int
         plan.usual_size(s.clique) for s in plan.steps if s not in layout.sparse
     )
     most = max(1, min(_MOST_ENTRIES // max(entries, width), _MOST_WORK // work))
+    most = min(most, layout.query.most_rows or most)
     share = _SHARE_WORK // ((work + 32 * held + 128) * (1 + two_way)) + 1
     return most, min(max(_CACHED_ENTRIES // entries, 2048), most), share
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from math import log
 from typing import Any
@@ -19,11 +20,11 @@ from dagmm.engine.program import Program
 _ALIGNED_ENTRIES = 64
 
 
-def aligned(size: int) -> Floats:
-    """Return an uninitialised array. A large one starts on a cache line, for whole loads."""
+def aligned(size: int, make: Callable[[int], Floats] = np.empty) -> Floats:
+    """Return a new array. A large one starts on a cache line, for whole loads."""
     if size < _ALIGNED_ENTRIES:
-        return np.empty(size)
-    space = np.empty(size + 8)
+        return make(size)
+    space = make(size + 8)
     return space[-space.__array_interface__["data"][0] // 8 % 8 :][:size]
 
 

@@ -15,11 +15,11 @@ from dagmm import parameters
 from dagmm.declaration import declare
 from dagmm.definition import Definition, Mask
 from dagmm.errors import DataError, TooLarge, Unsupported
-from dagmm.families import Family
+from dagmm.families import Categorical, Family
 from dagmm.formats.files import PathLike, read_bytes
 from dagmm.formats.model_file import schema
 from dagmm.formats.model_file.values import decode
-from dagmm.graph import Factor
+from dagmm.graph import Factor, Ref
 from dagmm.model import Model
 from dagmm.wording import show
 
@@ -70,6 +70,11 @@ def _check_version(document: Any) -> None:
 def _definition(record: schema.ModelRecord, own: Mapping[str, type[Family]]) -> Definition:
     families = {name: _family(variable, own) for name, variable in record.variables.items()}
     definition = declare(record.formula, families, record.condition_on)
+    if record.version == 1:
+        _spell_out_masks(definition)
+    if not set(record.hidden) <= set(definition.template.modelled):
+        raise ValueError("it hides a variable that its formula does not model")
+    definition = replace(definition, hidden=frozenset(record.hidden))
     factors = {
         parameters.find(definition, key): (key, part) for key, part in record.factors.items()
     }
@@ -103,6 +108,16 @@ def _definition(record: schema.ModelRecord, own: Mapping[str, type[Family]]) -> 
         for name, mask in part.frozen.items():
             frozen[factor, name] = _mask(mask, _stored(definition, factor, name).shape, factor)
     return replace(imposed, params=definition.params, supports=supports, frozen=frozen)
+
+
+def _spell_out_masks(definition: Definition) -> None:
+    """In version 1, a K×K `allowed` was about the last parent. Give such a mask all its axes."""
+    for name in definition.template.modelled:
+        family, main = definition.families[name], definition.template.main_factor(name)
+        if isinstance(family, Categorical) and isinstance(family.allowed, np.ndarray):
+            parents = definition.discrete_parents(main)
+            if family.allowed.ndim == 2 and parents[1:] and parents[-1] != Ref(name, -1, True):
+                family.allowed = family.allowed[(None,) * (len(parents) - 1)]
 
 
 def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> Family:

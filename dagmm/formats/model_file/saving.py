@@ -35,6 +35,7 @@ def to_json(model: Model) -> str:
         variables={name: _variable(family) for name, family in definition.families.items()},
         factors={str(factor): _factor(definition, factor) for factor in template.factors},
         ties=[_tie(definition, tie) for tie in definition.ties],
+        hidden=sorted(definition.hidden),
     )
     return dumps(record.model_dump(exclude_defaults=True)) + "\n"
 

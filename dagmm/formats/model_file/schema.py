@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from dagmm import families
 
-VERSION: Final = 1
+VERSION: Final = 2
 BUILT_IN = {
     name: getattr(families, name)
     for name in "Categorical Gamma Gaussian GaussianMixture Input Poisson VonMises".split()  # noqa: SIM905
@@ -49,9 +49,10 @@ class TieRecord(Record):
 
 class ModelRecord(Record):
     format: Literal["dagmm"]
-    version: Literal[1]
+    version: Literal[1, 2]
     formula: str
     condition_on: dict[str, int] = {}
     variables: dict[str, VariableRecord]
     factors: dict[str, FactorRecord]
     ties: list[TieRecord] = []
+    hidden: list[str] = []

@@ -1,0 +1,120 @@
+"""Gaps that cannot be summed out: in an input, a real parent, or a value that is conditioned on.
+
+Such a gap is harmless where no factor reads it, and an error wherever one does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+
+from dagmm.arrays import Ints
+from dagmm.data.dataset import Dataset
+from dagmm.data.variables import gaps
+from dagmm.definition import Definition, Mask
+from dagmm.errors import DataError
+from dagmm.graph import Factor
+from dagmm.inference.sites import rows_by_factor, rows_of
+
+Counts = Callable[[Factor, Ints], Mask]
+"""Says on which of some rows a factor's weight matters."""
+
+
+def check_gaps(definition: Definition, data: Dataset, counts: Counts) -> None:
+    """Raise `DataError` if a factor that `counts` lacks a parent which cannot be summed out."""
+    template = definition.template
+    holes = {name: _holes(definition, data, name) for name in data.gappy}
+    for name in template.modelled:
+        parents = {ref.name for f in template.written if f.name == name for ref in f.parents}
+        if all(holes.get(parent) is None for parent in parents):
+            continue
+        given = conditioned_rows(definition, name, data) if name in data.gappy else []
+        for factor, rows in rows_by_factor(template, name, data).items():
+            rows = rows[counts(factor, rows) & data.is_open(rows) & ~np.isin(rows, given)]
+            for ref in factor.parents:
+                if (missing := holes.get(ref.name)) is not None:
+                    read = rows_of(data, ref, rows)
+                    if missing[read].any():
+                        raise _needed(definition, data, factor, ref.name, read[missing[read]][0])
+
+
+def check_future_reads(definition: Definition, past: Dataset, steps: int) -> None:
+    """Raise `DataError` if the rows to come read a gap in the past that cannot be summed out."""
+    bounds = past.bounds + steps * np.arange(len(past.bounds))
+    ahead = np.zeros(bounds[-1], bool)
+    ahead[bounds[1:, None] - np.arange(1, steps + 1)] = True
+    columns = {}
+    for name, column in past.columns.items():
+        columns[name] = np.zeros((len(ahead), *column.shape[1:]), column.dtype)
+        columns[name][~ahead] = column
+    data = replace(past, bounds=bounds, columns=columns)
+    check_gaps(definition, data, lambda factor, rows: ahead[rows])
+
+
+def scored(data: Dataset, axes: Collection[str], factor: Factor, rows: Ints) -> Mask:
+    """Return where a factor's child has a value, or is an axis. Elsewhere it sums to one."""
+    if factor.name in axes or factor.name not in data.columns:
+        return np.full(len(rows), factor.name in axes)
+    return ~_blank(data.columns[factor.name][rows])
+
+
+def conditioned_rows(definition: Definition, name: str, data: Dataset) -> Ints:
+    """Return the rows with no factor under `condition_on`, which counts from the first value.
+
+    That is the first value present if the count covers every lag, as after `diff`.
+    """
+    if (key := ("conditioned", definition.template, name)) not in data.memo:
+        count = definition.template.condition_on.get(name, 0)
+        starts, stops = data.bounds[:-1], data.bounds[1:]
+        firsts = starts
+        if starts_late(definition, name):
+            present = np.append(np.flatnonzero(~_blank(data.columns[name])), data.rows)
+            firsts = present[present.searchsorted(starts)]
+        edges = np.zeros(data.rows + 1, np.int8)
+        edges[starts] += 1
+        edges[np.minimum(firsts + count, stops)] -= 1
+        data.memo[key] = np.flatnonzero(edges.cumsum())
+    return data.memo[key]
+
+
+def leading_gaps(definition: Definition, name: str, data: Dataset) -> Ints:
+    """Return the gaps among `conditioned_rows`."""
+    rows = conditioned_rows(definition, name, data)
+    return rows[_blank(data.columns[name][rows])]
+
+
+def starts_late(definition: Definition, name: str) -> bool:
+    """Whether a variable is conditioned on so that it needs no factor for its first positions."""
+    template = definition.template
+    own = (factor for factor in template.usual_factors if factor.name == name)
+    return bool(template.condition_on.get(name)) and all(factor.repeats for factor in own)
+
+
+def _holes(definition: Definition, data: Dataset, name: str) -> Mask | None:
+    """Mark the rows where a variable has a gap that nothing could sum out."""
+    template, column = definition.template, data.columns[name]
+    if name in template.inputs or not definition.families[name].discrete:
+        return gaps(column).reshape(len(column), -1).any(1)
+    if not template.condition_on.get(name):
+        return None
+    holes = np.zeros(data.rows, bool)
+    holes[leading_gaps(definition, name, data)] = True
+    return holes
+
+
+def _blank(column: np.ndarray) -> Mask:
+    missing = gaps(column)
+    return missing.all(1) if missing.ndim > 1 else missing
+
+
+def _needed(
+    definition: Definition, data: Dataset, factor: Factor, name: str, row: int
+) -> DataError:
+    role = "conditioned on there" if definition.families[name].discrete else "a real parent"
+    role = "an Input" if name in definition.template.inputs else role
+    return DataError(
+        f"{name!r} is missing at {data.locate(row)}, but it is {role} and {factor} reads it, so it "
+        "needs a value. Fill the gap, or split the sequence there."
+    )

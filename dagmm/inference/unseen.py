@@ -1,0 +1,33 @@
+"""Values that fitting never saw. They say nothing of the states, and score as very rare ones do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+
+_RARE = 1e-6
+_UNUSED = 1e-12  # a label this unlikely everywhere has died out in fitting, and sets no scale
+
+
+def unseen_by_row(definition: Definition, data: Dataset) -> Floats:
+    """Return the log probability of each row's unseen values."""
+    logs = np.zeros(data.rows)
+    for name, rows in data.unseen.items():
+        logs[rows] += _log_probability(definition, name)
+    return logs
+
+
+def unseen_by_sequence(definition: Definition, data: Dataset) -> Floats | float:
+    if not data.unseen:
+        return 0.0
+    return np.add.reduceat(unseen_by_row(definition, data), data.bounds[:-1])
+
+
+def _log_probability(definition: Definition, name: str) -> float:
+    """Return one in a million, or a tenth of the rarest label's best chance if that is less."""
+    table = definition.params[definition.template.main_factor(name)].get("table", np.ones(1))
+    best = table.reshape(-1, table.shape[-1]).max(0)
+    return float(np.log(min(_RARE, best.min(where=best > _UNUSED, initial=1) / 10)))
