@@ -383,11 +383,14 @@ class Model:
 
             definition, source = cluster.prepare_fit(self.definition, data, client, given)
         try:
-            self.definition, self.report = learning.fit(definition, source, **options)
+            self._adopt(*learning.fit(definition, source, **options))
         except learning.Interrupted as stop:
-            self.definition, self.report = stop.definition, stop.report
+            self._adopt(stop.definition, stop.report)
             raise
         return self
+
+    def _adopt(self, definition: Definition, report: Report) -> None:
+        self.definition, self.report = replace(definition, hidden=frozenset(report.hidden)), report
 
     @property
     def n_parameters(self) -> int:
@@ -464,7 +467,6 @@ class Model:
                 "Only fit, log_likelihood, filter, smooth and decode read Dask tables and Parquet "
                 "files. Load the data into memory for this call."
             )
-        check_options(options)
         reading = read(definition.template, definition.families, data, learn=learn, **options)
         return with_families(definition, reading.families) if learn else definition, reading
 
@@ -482,5 +484,8 @@ class Model:
     ) -> Probabilities:
         definition, (dataset, layout, _) = self._read(data, options)
         names, deferred = marginal_names(definition, dataset)
-        compute = partial(infer, definition, dataset, engine=engine)
-        return Probabilities(definition, layout, compute(names), compute, deferred)
+        found = infer(definition, dataset, names, engine)
+        # The rest is computed when asked for, by which time the user's arrays may have changed.
+        rest = any(f.discrete and name not in names for name, f in definition.families.items())
+        later = partial(infer, definition, dataset.copied() if rest else dataset, engine=engine)
+        return Probabilities(definition, layout, found, later, deferred)

@@ -1,10 +1,12 @@
 """What many errors and warnings share."""
 
 import inspect
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,11 @@ def show(value: object) -> str:
     """Return a short `repr` of a user's value, without NumPy's type names."""
     text = repr(value.item() if isinstance(value, np.generic) else value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def folded(text: Any) -> Any:
+    """Return text without its differences of case and width, and anything else as it is."""
+    return unicodedata.normalize("NFKC", text).casefold() if isinstance(text, str) else text
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import csv
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from dagmm.cli.escaping import unescaped
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
-from dagmm.wording import listing
+from dagmm.wording import folded, listing
 
 _SEPARATORS = "\t;,|"  # A lone column takes the first, and so keeps its decimal commas.
 _MOST_EXTRA_ROWS = 3
@@ -47,11 +46,6 @@ class Header(NamedTuple):
     separator: str
     text: str
     lines: int
-
-
-def folded(text: Any) -> Any:
-    """Return text without its differences of case and width, and anything else as it is."""
-    return unicodedata.normalize("NFKC", text).casefold() if isinstance(text, str) else text
 
 
 def name_key(name: str) -> str:

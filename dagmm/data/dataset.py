@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,16 @@ class Dataset:
     @property
     def rows(self) -> int:
         return int(self.bounds[-1])
+
+    def copied(self) -> Dataset:
+        """Return the same data in arrays of its own, with codes in as few bytes as hold them."""
+
+        def own(array: NDArray[Any]) -> NDArray[Any]:
+            small = array.dtype.kind == "i" and array.max() < 2**7
+            return array.astype(np.int8) if small else array.copy()
+
+        columns, soft = ({n: own(x) for n, x in each.items()} for each in (self.columns, self.soft))
+        return replace(self, columns=columns, soft=soft)
 
     def is_open(self, rows: Ints) -> NDArray[np.bool_]:
         """Return which rows have weights of their own: here, all."""

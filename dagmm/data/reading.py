@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
@@ -26,7 +26,7 @@ class DataOptions(TypedDict, total=False):
     Attributes:
         by: the column, or columns, that tell sequences apart; False for one sequence.
         lengths: the rows of each sequence, in place of `by`.
-        order: the column that sorts each sequence in time.
+        order: the column that sorts each sequence in time; False to take the rows as they are.
         hidden: variables to treat as unobserved, whether or not the data has them.
         soft: likelihood weights, (rows, K), for discrete variables.
     """
@@ -57,9 +57,10 @@ def read(
     hidden: str | Iterable[str] | None = (),
     soft: Mapping[str, Any] | None = None,
     learn: bool = False,
-    on_unseen: Callable[[Mapping[str, Any]], None] | None = None,
+    **unknown: Any,
 ) -> Reading:
     """Check and code `data`. With `learn`, variables that have no labels yet take the data's."""
+    check_options(unknown)
     table = as_table(data, template, families)
     layout = lay_out(table, by, lengths, order)
     ignored = _named(hidden, "hidden", template.modelled) if hidden is not None else ()
@@ -99,7 +100,7 @@ def read(
             gappy.append(name)
         columns[name] = variable.values
     if unseen:
-        (on_unseen or warn_unseen)(unseen)
+        _warn_unseen(unseen)
     weights = {
         name: read_soft(name, learnt[name], (soft or {})[name], name in template.statics, layout)
         for name in weighted
@@ -108,7 +109,7 @@ def read(
     return Reading(dataset, layout, learnt)
 
 
-def warn_unseen(unseen: Mapping[str, Iterable[Any]]) -> None:
+def _warn_unseen(unseen: Mapping[str, Iterable[Any]]) -> None:
     """Warn of the values of each variable that were read as gaps."""
     places = (f"{name!r} ({listing(values, 5)})" for name, values in unseen.items())
     warn(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from math import prod
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family, Input
-from dagmm.wording import listing, show
+from dagmm.wording import folded, listing, show
 
 
 class Variable(NamedTuple):
@@ -75,7 +74,7 @@ def _check_spelling(
 
     def plain(value: Any) -> str:
         whole = isinstance(value, float) and value.is_integer()
-        return normalize("NFKC", str(int(value) if whole else value)).strip().casefold()
+        return folded(str(int(value) if whole else value)).strip()
 
     labels = family.labels or ()
     spelt = {plain(label): label for label in labels}

@@ -39,7 +39,7 @@ def sized_for(program: Program, data: Sequences) -> Query:
     check_entries(
         max(plan.capacity(step.result.axes, widest) for step in plan.steps),
         f"The message over the gaps at {data.locate(int(spans.argmax()))}",
-        "Fill some of them, or split the sequence there.",
+        "Fill some of them, or split the sequence there. To decode, name the gappy variable too.",
         MAX_TABLE_ENTRIES,
     )
     entries = np.minimum(spans * plan.usual_size(plan.interface), plan.size(plan.interface))

@@ -55,7 +55,13 @@ def absorptions(
 ) -> dict[Factor, Absorbed]:
     """Return the tables that can take in a gappy parent which is not `wanted`."""
     template, found = definition.template, {}
-    special = {*wanted, *pattern.soft, *end_weights(definition), *template.condition_on}
+    special = {
+        *wanted,
+        *pattern.soft,
+        *end_weights(definition),
+        *template.condition_on,
+        *template.inputs,
+    }
     special |= {factor.name for factor in template.written if not factor.repeats}
     for name in sorted(pattern.gappy - special):
         uses = [(f, ref) for f in template.factors for ref in f.parents if ref.name == name]

@@ -103,7 +103,9 @@ def _search(
         waiting = maximisation_delays(chain.scopes, maximised, gappy, span) if span else ()
         found = Search(names, chain, maximised, kept)
         for axis in waiting:
-            found = found if axis in kept else _wait_at_gaps(found, axis, gappy)
+            if axis.offset and axis not in kept:
+                found = _wait_at_gaps(found, axis, gappy)
+        found = found._replace(kept=(*found.kept, *(Axis(axis.name, 0) for axis in waiting)))
         engines.plan(found.chain, found.maximised, found.kept)
     except (Unsupported, TooLarge):
         if not summed:
@@ -119,7 +121,7 @@ def _search(
 def _wait_at_gaps(found: Search, oldest: Axis, gappy: tuple[str, ...]) -> Search:
     """Keep a variable back to `oldest`, but only near gaps, so that other rows cost no more.
 
-    What waits is a copy of the variable, which is held at state 0 away from them.
+    What waits is a copy of its previous value, which is held at state 0 away from them.
     """
     chain, name = found.chain, oldest.name
     size, copy = chain.sizes[name], f"`waiting {name}"
@@ -135,17 +137,17 @@ def _wait_at_gaps(found: Search, oldest: Axis, gappy: tuple[str, ...]) -> Search
         reach = set(range(-widest, widest + 1))  # sums over hidden values may link it to others
 
     def near(data: Dataset, rows: Rows) -> Ints:
-        refs = [Ref(gap, at, True) for gap in gappy for at in reach]
+        refs = [Ref(gap, at - 1, True) for gap in gappy for at in reach]
         listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return np.any([values_at(data, ref, listed) == MISSING for ref in refs], 0).astype(np.int8)
 
     tables = logarithm(np.stack([np.eye(1, size).repeat(size, 0), np.eye(size)]))
-    slot = (Lookup((Axis(name, 0), Axis(copy, 0)), tables, near),)
+    slot = (Lookup((Axis(name, -1), Axis(copy, 0)), tables, near),)
     known = {**chain.known, copy: lambda data, rows: -near(data, rows)}
     return found._replace(
         chain=Chain({**chain.sizes, copy: size}, (*chain.slots, slot), known),
         maximised=found.maximised | {copy},
-        kept=(*found.kept, Axis(copy, oldest.offset)),
+        kept=(*found.kept, Axis(copy, (oldest.offset or 0) + 1)),
     )
 
 

@@ -64,6 +64,11 @@ class Criterion:
                 f"A score needs every state, but {self.roles.states!r} is missing at "
                 f"{dataset.locate(int(states.argmin()))}. Give them all, or call decode."
             )
+        for name, rows in dataset.unseen.items():
+            raise DataError(
+                f"A criterion has no probabilities for the new value of {name!r} at "
+                f"{dataset.locate(int(rows[0]))}. Fit with Categorical(unknown=...), or use None."
+            )
         scores = np.empty(len(dataset.bounds) - 1)
         for sequences, _, columns in self._by_length(dataset):
             scores[sequences] = self._scores(definition, columns)

@@ -17,6 +17,7 @@ from dagmm.definition import Definition, Mask
 from dagmm.errors import DataError, TooLarge, Unsupported
 from dagmm.families import Categorical, Family
 from dagmm.formats.files import PathLike, read_bytes
+from dagmm.formats.htk.features import kind_code
 from dagmm.formats.model_file import schema
 from dagmm.formats.model_file.values import decode
 from dagmm.graph import Factor, Ref
@@ -139,6 +140,9 @@ def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> F
     columns = family.columns and record.shape is not None and len(family.columns)
     if misplaced is not None or (columns and columns != (record.shape or [1])[0]):
         raise ValueError(f"the labels or shape of a {name} do not go with its options")
+    if record.feature_kind is not None:
+        kind_code(record.feature_kind)  # it is written into HTK's text, so it must be a real kind
+        vars(family)["feature_kind"] = record.feature_kind
     return family if record.shape is None else family.with_shape(tuple(record.shape))
 
 

@@ -49,6 +49,7 @@ def _variable(family: Family) -> schema.VariableRecord:
         labels=None if family.labels is None else encode(list(family.labels)),
         learnt=family.labels is not None and not getattr(family, "closed", True),
         shape=None if family.value_shape is None else list(map(int, family.value_shape)),
+        feature_kind=getattr(family, "feature_kind", None),
     )
 
 

@@ -29,6 +29,7 @@ class VariableRecord(Record):
     labels: list[Any] | None = None
     learnt: bool = False
     shape: Annotated[list[PositiveInt], Field(max_length=1)] | None = None
+    feature_kind: str | None = None
 
 
 class FactorRecord(Record):
