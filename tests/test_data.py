@@ -340,10 +340,10 @@ def test_earthquake_counts_need_a_family(real_data):
         Model("P(s[t] | s[t-1]) P(count[t] | s[t])", {"s": 2}).fit(table)
 
 
-def test_an_unseen_value_is_missing_with_one_warning():
+def test_an_unseen_value_is_rare_with_one_warning():
     model = Model("P(o[t])").fit("aab", prior=0)
     with pytest.warns(UserWarning, match="'o'") as caught:
-        assert model.log_likelihood(["axy", "zb"]) == pytest.approx(np.log(2 / 9))
+        assert model.log_likelihood(["axy", "zb"]) == pytest.approx(np.log(2 / 9 * 1e-6**3))
     assert [warning.filename for warning in caught] == [__file__]
 
 
@@ -363,7 +363,21 @@ DRIVEN = Model("P(o[t] | o[t-1], x[t])", {"o": Gaussian(), "x": Input()})
 NAMED = Model(
     "P(state[t] | state[t-1]) P(count[t] | state[t])", {"state": 2, "count": dagmm.Poisson()}
 )
-GIVEN = Model("P(o[t] | o[t-1])", {"o": 2}, condition_on={"o": 1})
+GIVEN = Model("P(o[t] | o[t-1]) P(x[t] | o[t])", {"o": 2, "x": 2}, condition_on={"o": 1})
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        (DRIVEN, {"o": [1, 2], "x": [1, None]}, "'x' is missing at row 1.*an Input"),
+        (DRIVEN, {"o": [np.nan, 2], "x": [1, 1]}, "'o' is missing at row 0.*a real parent"),
+        (GIVEN, [{"o": o, "x": [0, 0]} for o in ([0, None], [None, 1])], "missing at row 2"),
+    ],
+)
+def test_a_gap_that_a_factor_reads_is_named(model, data, message):
+    for call in (model.copy().randomize(0).log_likelihood, model.copy().fit):
+        with pytest.raises(DataError, match=message):
+            call(data)
 
 
 @pytest.mark.parametrize(
@@ -419,10 +433,7 @@ GIVEN = Model("P(o[t] | o[t-1])", {"o": 2}, condition_on={"o": 1})
         (REAL, np.zeros((3, 2)), {}, r"\(3, 2\), but \(3,\)"),
         (REAL, np.array([1j]), {}, "real number"),
         (REAL, [np.zeros((1, 2)), np.zeros((1, 3))], {}, "shape of a row"),
-        (DRIVEN, {"o": [1, 2], "x": [1, None]}, {}, "'x' is missing at row 1.*an Input"),
-        (DRIVEN, {"o": [np.nan, 2], "x": [1, 1]}, {}, "'o' is missing at row 0.*a real parent"),
         (DRIVEN, {"o": [1, 2]}, {}, "no column 'x'"),
-        (GIVEN, [[0, None], [None, 1]], {}, "missing at row 2"),
         (NAMED, {"sttae": [0], "count": [1]}, {}, "Rename 'sttae'"),
         (NAMED, {"date": [0, 1], "count": [1, 1.5]}, {}, "'count' at row 1.*whole number"),
     ],

@@ -161,7 +161,7 @@ def test_gaps_at_the_ends_of_an_autoregression_are_harmless(values):
 
 def test_a_gap_that_is_read_is_refused_with_its_row():
     model = autoregression()
-    with pytest.raises(dagmm.DataError, match=r"'y' is missing at sequence 0, position t=1"):
+    with pytest.raises(dagmm.DataError, match=r"'y' is missing at row 1"):
         model.log_likelihood([2, np.nan, 1])
     with pytest.raises(dagmm.DataError, match=r"'y' is missing at sequence 0, position t=2"):
         model.forecast([2, 1, np.nan], 1)

@@ -110,7 +110,7 @@ def test_a_logit_with_a_forbidden_label(path):
 
 def test_fitted_zeros_stay_free_and_learnt_labels_open(path):
     model = reloaded(Model("P(o[t] | o[t-1])").fit("aab", prior=0), path)
-    with pytest.warns(UserWarning, match="missing"):
+    with pytest.warns(UserWarning, match="never saw"):
         model.log_likelihood("az")
     assert model.fit("ba", prior=1).params["P(o[0])"].all()
 
@@ -135,7 +135,7 @@ def test_a_stored_version_1_file_still_loads(path):
 @pytest.mark.parametrize(
     ("old", "new", "error", "message"),
     [
-        ('"version": 1', '"version": 2', dagmm.Unsupported, "Upgrade"),
+        ('"version": 1', '"version": 3', dagmm.Unsupported, "Upgrade"),
         ('"Gaussian"', '"os.system"', dagmm.Unsupported, "not built in"),
         ('"dagmm"', '"other"', DataError, "not a model file"),
         ('"ties"', '"tries"', DataError, "tries"),

@@ -216,7 +216,7 @@ def test_files_are_read_in_the_order_of_their_list():
     for step, path in enumerate(paths):
         pd.DataFrame({"o": [step], "id": pd.Categorical(["a"])}).to_parquet(path)
     assert STEPS.log_likelihood(paths, by="id") == 0
-    assert_array_equal(STEPS.smooth(paths[:2] + paths[2:] * 2)["o"].argmax(axis=1), [0, 1, 2, 2])
+    assert_array_equal(STEPS.log_likelihood(paths[:2] + paths[2:] * 2, "step"), [0, 0, 0, 0])
     pd.DataFrame({"p": [0], "id": ["a"]}).to_parquet("apr.parquet")
     with pytest.raises(DataError, match=r"apr\.parquet.*same columns"):
         STEPS.log_likelihood([*paths, "apr.parquet"])

@@ -106,6 +106,7 @@ def read(
         for name in weighted
     }
     dataset = Dataset(layout.bounds, columns, frozenset(gappy), weights, layout.ids, unseen_rows)
+    dataset.memo[Layout] = layout  # which is true of no data set derived from this one
     return Reading(dataset, layout, learnt)
 
 

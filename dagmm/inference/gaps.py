@@ -12,6 +12,7 @@ import numpy as np
 
 from dagmm.arrays import Ints
 from dagmm.data.dataset import Dataset
+from dagmm.data.layout import Layout
 from dagmm.data.variables import gaps
 from dagmm.definition import Definition, Mask
 from dagmm.errors import DataError
@@ -114,7 +115,8 @@ def _needed(
 ) -> DataError:
     role = "conditioned on there" if definition.families[name].discrete else "a real parent"
     role = "an Input" if name in definition.template.inputs else role
+    place = data.memo.get(Layout, data).locate(int(row))
     return DataError(
-        f"{name!r} is missing at {data.locate(row)}, but it is {role} and {factor} reads it, so it "
+        f"{name!r} is missing at {place}, but it is {role} and {factor} reads it, so it "
         "needs a value. Fill the gap, or split the sequence there."
     )
