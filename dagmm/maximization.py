@@ -12,7 +12,7 @@ from dagmm.arrays import Floats
 from dagmm.data import DataOptions, read
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
-from dagmm.learning.options import check_options, repeatable
+from dagmm.learning.options import check_names, check_options, repeatable
 from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.progress import Progress
 from dagmm.learning.run import MAX_ITER, Run
@@ -40,6 +40,7 @@ def maximize(
             Where it sets invalid ones, the search turns back.
         start: the first theta.
     """
+    check_names(options, ["max_iter", "tol", "progress", "engine", *DataOptions.__annotations__])
     check_options("direct", max_iter, tol, None)
     theta, engine = np.atleast_1d(start), repeatable(engine)
     if theta.dtype.kind not in "iuf" or theta.ndim != 1 or not np.isfinite(theta).all():

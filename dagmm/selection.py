@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -17,8 +18,10 @@ from dagmm.definition import Definition
 from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Template
 from dagmm.learning.assessment import n_parameters
+from dagmm.learning.options import with_frozen
 from dagmm.learning.source import Excerpt, take
 from dagmm.model import Model
+from dagmm.parameters import find
 from dagmm.wording import choices, show
 
 CRITERIA = ("bic", "aic", "cv")
@@ -59,59 +62,99 @@ def select(
     if not named or not all(isinstance(model, Model) for model in named.values()):
         raise ParameterError(f"models is {show(models)}. Give a list or a dict of models.")
     layout = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
-    given: dict[str, int] = {}
-    for model in named.values():
-        for variable, count in model.definition.template.condition_on.items():
-            given[variable] = max(count, given.get(variable, 0))
-
-    candidates, explained = [], set()
-    for name, model in named.items():
-        template, families = model.definition.template, model.definition.families
-        dataset, _, families = read(template, families, data, learn=True, **layout)
-        explained.add(frozenset(dataset.columns).intersection(template.modelled))
-        start = replace(model.definition, families=families)
-        definition, report = learning.fit(start, dataset, **options)
-        fitted = Model.from_definition(definition)
-        fitted.report = report
-        log_likelihood, count = _score(definition, dataset, given), n_parameters(definition)
-        if criterion == "cv":
-            score = -2 * sum(_held_out(start, dataset, folds, given, options))
-        else:
-            score = learning.information_criterion(criterion, log_likelihood, count, dataset.rows)
-        candidates.append(Candidate(name, fitted, score, log_likelihood, count))
+    readings = {
+        name: read(model.definition.template, model.definition.families, data, learn=True, **layout)
+        for name, model in named.items()
+    }
+    shown = [(named[name].definition, reading.dataset) for name, reading in readings.items()]
+    explained = {frozenset(seen.columns).intersection(d.template.modelled) for d, seen in shown}
     if len({len(variables) for variables in explained}) > 1:
         raise DataError(
             f"The models explain different columns, {sorted(map(sorted, explained))}, so their "
             "likelihoods cannot be compared. Give every model a factor for each."
         )
+    given, candidates = _given(shown), []
+    for name, (dataset, _, families) in readings.items():
+        whole = with_frozen(
+            replace(named[name].definition, families=families), options.get("freeze")
+        )
+        start, own = _conditioned(whole, given), options.copy()
+        own.pop("freeze", None)  # which is now part of the definition
+        if isinstance(prior := own.get("prior"), Mapping):
+            factors = start.template.factors
+            own["prior"] = {key: prior[key] for key in prior if find(whole, key) in factors}
+        definition, report = learning.fit(start, dataset, **own)
+        log_likelihood, count = _score(definition, dataset), n_parameters(definition)
+        if criterion == "cv":
+            score = -2 * sum(_held_out(start, dataset, folds, own))
+        else:
+            score = learning.information_criterion(criterion, log_likelihood, count, dataset.rows)
+        if start is not whole:  # the model that is returned explains its own first rows too
+            shared = {f: p for f, p in definition.params.items() if f in whole.template.factors}
+            whole, trials = replace(whole, params={**whole.params, **shared}), report.trials
+            once: dict[str, Any] = options | {"restarts": 1}
+            definition, report = learning.fit(whole, dataset, **once)
+            report = replace(report, trials=trials)
+        fitted = Model.from_definition(definition)
+        fitted.report = report
+        candidates.append(Candidate(name, fitted, score, log_likelihood, count))
     candidates.sort(key=lambda candidate: candidate.score)
     best = candidates[0].model.copy()
     best.report = best.report and replace(best.report, candidates=tuple(candidates))
     return best
 
 
-def _score(definition: Definition, dataset: Dataset, given: Mapping[str, int]) -> float:
-    """Return the log-likelihood, given all the first values that any candidate conditions on."""
+def _given(candidates: list[tuple[Definition, Dataset]]) -> dict[str, int]:
+    """Return how many first values of each variable no candidate is scored on.
+
+    They are those that any candidate conditions on; and, where regressions on earlier rows differ
+    in order, those before the longest has all its parents.
+    """
+    counts: defaultdict[str, list[int]] = defaultdict(list)
+    orders: defaultdict[str, set[int]] = defaultdict(set)
+    for definition, dataset in candidates:
+        template = definition.template
+        for name, count in template.condition_on.items():
+            counts[name].append(count)
+        for name in (dataset.columns.keys() & template.modelled) - template.statics:
+            parents = definition.real_parents(template.main_factor(name))
+            orders[name].add(max([0, *(-(ref.at or 0) for ref in parents if ref.relative)]))
+    for name, found in orders.items():
+        counts[name].append(max(found) if len(found) > 1 else 0)
+    return {name: max(found) for name, found in counts.items() if max(found)}
+
+
+def _conditioned(definition: Definition, given: Mapping[str, int]) -> Definition:
+    """Return the model with no factors for the given first values, and so no parameters either."""
     template = definition.template
     own = {name: count for name, count in given.items() if name in template.modelled}
-    if own != template.condition_on:
-        written = [
-            factor
-            for factor in template.written
-            if not (
-                factor.child.positional and 0 <= (factor.child.at or 0) < own.get(factor.name, 0)
-            )
-        ]
-        definition = replace(definition, template=Template(written, template.inputs, own))
+    if own == {name: count for name, count in template.condition_on.items() if count}:
+        return definition
+    written = [
+        factor
+        for factor in template.written
+        if not (factor.child.positional and 0 <= (factor.child.at or 0) < own.get(factor.name, 0))
+    ]
+    template = Template(written, template.inputs, own)
+    kept = set(template.factors)
+    ties = (
+        t._replace(factors=tuple(filter(kept.__contains__, t.factors))) for t in definition.ties
+    )
+    return replace(
+        definition,
+        template=template,
+        params={factor: own for factor, own in definition.params.items() if factor in kept},
+        stationary=definition.stationary & kept,
+        ties=tuple(tie for tie in ties if tie.factors),
+    )
+
+
+def _score(definition: Definition, dataset: Dataset) -> float:
     return float(inference.log_likelihood(definition, dataset).sum())
 
 
 def _held_out(
-    start: Definition,
-    dataset: Dataset,
-    folds: int,
-    given: Mapping[str, int],
-    options: dict[str, Any],
+    start: Definition, dataset: Dataset, folds: int, options: dict[str, Any]
 ) -> Iterator[float]:
     """Yield the log-likelihood of each fold, under the model fitted without it."""
     lengths = np.diff(dataset.bounds)
@@ -119,12 +162,12 @@ def _held_out(
         for fold in range(folds):
             held = np.arange(len(lengths)) % folds == fold
             fitted, _ = learning.fit(start, _prefixes(dataset, lengths * ~held), **options)
-            yield _score(fitted, _prefixes(dataset, lengths * held), given)
+            yield _score(fitted, _prefixes(dataset, lengths * held))
         return
     cuts = [np.ceil(lengths * share).astype(int) for share in np.linspace(0.5, 1, folds + 1)]
     for known, longer in pairwise(_prefixes(dataset, cut) for cut in cuts):
         fitted, _ = learning.fit(start, known, **options)
-        yield _score(fitted, longer, given) - _score(fitted, known, given)
+        yield _score(fitted, longer) - _score(fitted, known)
 
 
 def _prefixes(dataset: Dataset, kept: Ints) -> Dataset:

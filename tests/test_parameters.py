@@ -146,9 +146,13 @@ def test_wrong_shapes_are_named_and_the_round_trip_changes_nothing():
 
 def test_one_named_parameter_can_be_set_alone():
     model = Model(HMM, {"s": 2, "o": Gaussian()})
-    with pytest.raises(ParameterError, match="also needs 'cov'"):
-        model.params[EMITS] = {"mean": [0, 1]}
-    model.params[EMITS] = {"mean": [0, 1], "cov": [1, 1]}
+    with pytest.raises(ParameterError, match="is empty"):
+        model.params[EMITS] = {}
+    with pytest.raises(ParameterError, match="positive"):
+        model.params[EMITS] = {"cov": [1, 0]}
+    model.params[EMITS] = {"mean": [0, 1]}
+    assert list(model.params[EMITS]) == ["mean"]
+    model.params[EMITS]["cov"] = [1, 1]
     model.params[EMITS]["mean"] = [2, 3]
     model.params[EMITS] = {"cov": [4, 5]}
     assert {k: v.tolist() for k, v in model.params[EMITS].items()} == {

@@ -18,6 +18,8 @@ Params = Mapping[str, Floats]
 Statistics = dict[str, Floats]
 Shapes = dict[str, tuple[int, ...]]
 
+_COLLAPSE_GAIN = 10.0  # nats; about what a row gains when its variance falls to the floor
+
 
 class Prior(NamedTuple):
     """Pseudo-observations: how many each configuration gets, and what `summarize` returned."""
@@ -169,7 +171,7 @@ class Family:
         prior: Prior,
         rng: np.random.Generator,
     ) -> Params:
-        """Return starting parameters for a sample with positive weights, (rows, C)."""
+        """Return starting parameters for a sample with weights, (rows, C): some in each column."""
         raise self._lacks("initial", "fitting from no parameters")
 
     def update(
@@ -204,6 +206,19 @@ class Family:
     def collapsed(self, params: Params, prior: Prior) -> int:
         """Count the configurations that have shrunk onto a point, where likelihood has no bound."""
         return 0
+
+    def windfall(self, params: Params, statistics: Statistics, prior: Prior) -> float:
+        """Return about the most log-likelihood that configurations gain by collapsing.
+
+        A search leaves that gain out, so that such a state wins only by what it does for the rest.
+        """
+        if not self.collapsed(params, prior):
+            return 0.0
+        charge = 0.0
+        for c, rows in enumerate(self.counts(statistics)):
+            own = {name: array[c : c + 1] for name, array in params.items()}
+            charge += rows * self.collapsed(own, prior._replace(weight=prior.weight[c : c + 1]))
+        return _COLLAPSE_GAIN * charge
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -5,21 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
-from dagmm.families.spread import fill_gaps
+from dagmm.families.spread import drawn_in
 
 _LLOYD_STEPS = 8
+_STEPS = 2**12  # to which a deviation is rounded
 
 
 def standardize(points: Floats) -> Floats:
     """Centre and scale each column, and draw in outliers, which would each claim a cluster."""
-    points = fill_gaps(points)
-    ordered = np.sort(points, axis=0)
-    low, middle, high = ordered[[len(points) // 200, len(points) // 2, -1 - len(points) // 200]]
-    margin = np.where(high > low, high - low, np.inf) / 2
-    points = np.clip(points, low - margin, high + margin) - middle
+    points = drawn_in(points)
+    points -= np.sort(points, axis=0)[len(points) // 2]
     deviation = points.std(0)
     # Rounding makes the result, and so every tie between distances, free of the data's units.
-    return np.round(points / np.where(deviation > 0, deviation, 1) * 2**12) / 2**12
+    return np.round(points / np.where(deviation > 0, deviation, 1) * _STEPS) / _STEPS
+
+
+def log_distances(points: Floats) -> Floats:
+    """Return how far standardised points lie from the centre, where scales form even clusters."""
+    distances = abs(points)
+    # The offset keeps the points that happen to lie at the very centre from forming a cluster.
+    return np.log(distances + np.quantile(distances, 0.1, axis=0) + 1 / _STEPS)
 
 
 def cluster(

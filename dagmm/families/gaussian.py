@@ -28,6 +28,11 @@ from dagmm.families.table import ratio
 
 COVARIANCES = ("diag", "full", "spherical")
 NO_WEIGHT = 1e-250
+_NARROW = 0.1  # of the typical variance; the default prior would resist anything less
+_LUCKY_ROWS = 3  # for each parameter: about the most that chance puts on one line
+_ROUNDING = (
+    1e-10  # the error of a sum of squares, relative to it or to the variance it was taken at
+)
 
 
 class Gaussian(Family):
@@ -153,9 +158,10 @@ class Gaussian(Family):
         values, count = fill_gaps(values), weights.shape[1]
         shapes = self.shapes(inputs.shape[1])
         params = {name: np.zeros((count, *shape)) for name, shape in shapes.items()}
-        centres = values[0] + weights.T @ (values - values[0]) / weights.sum(0)[:, None]
+        middle = np.median(values, axis=0)
+        centres = middle + weights.T @ (values - middle) / weights.sum(0)[:, None]
         params[_level(params)] = centres.reshape(count, *(self.value_shape or ()))
-        params["cov"] += self._as_cov(np.maximum(values.var(0), prior.summary.floor))
+        params["cov"] += self._as_cov(np.maximum(prior.summary.variance, prior.summary.floor))
         if inputs.shape[1]:
             params |= linear.frame(inputs, count)
         statistics = self.statistics(self.prepare(params), values, inputs, weights)
@@ -188,6 +194,11 @@ class Gaussian(Family):
             scatter = (rr + rr.mT) / 2 - (gain + gain.mT)
         else:
             scatter = rr - 2 * np.vecdot(half_gain, step)
+        # A state that sheds or takes an outlier leaves only rounding in that difference. Too large
+        # a variance is put right by the next update, where too small a one would lose likelihood.
+        doubt = _ROUNDING * (abs(_variances(rr)) + zz[:, 0, :1] * _variances(cov))
+        doubt *= _variances(scatter) < doubt
+        scatter = scatter + (_diagonal(2 * doubt) if self._full else 2 * doubt)
         scatter, count = self._with_prior(scatter, zz[:, 0, 0], prior)
         scatter, count = constraints.pool("cov", scatter), constraints.pool("cov", count)
         estimate = self.floored(ratio(scatter, count), prior.summary.floor)
@@ -205,7 +216,7 @@ class Gaussian(Family):
             cov = cov / np.sqrt(unit) / np.sqrt(unit)[:, None]
             each = np.linalg.slogdet(cov)[1] + _variances(np.linalg.inv(cov)) @ (target / unit)
         else:
-            each = (np.log(cov / unit) + target / cov).sum(1)
+            each = (np.log(cov) - np.log(unit) + target / cov).sum(1)
         return float(-0.5 * prior.weight @ (each - len(unit)))
 
     def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
@@ -244,6 +255,16 @@ class Gaussian(Family):
         floor = prior.summary.floor
         relative = np.linalg.eigvalsh(cov / _outer_root(floor)) if self._full else cov / floor
         return int((relative < 1.001).sum() - len(cov) * (prior.summary.variance == 0).sum())
+
+    def windfall(self, params: Params, statistics: Statistics, prior: Prior) -> float:
+        """With no prior, charge for a few rows that happen to lie very close to one mean.
+
+        The charge is twice their gain, as a search has very many such sets of rows to pick from.
+        """
+        variances, zz = _variances(self._canonical(params)[1]), statistics["zz"]
+        narrowness = np.log(np.maximum(_NARROW * prior.summary.variance / variances, 1)).sum(1)
+        rows = np.minimum(zz[:, 0, 0], _LUCKY_ROWS * (zz.shape[1] + 1)) * (prior.weight == 0)
+        return super().windfall(params, statistics, prior) + float(rows @ narrowness)
 
     def __repr__(self) -> str:
         columns = f"columns={list(self.columns)}, " if self.columns else ""

@@ -87,6 +87,10 @@ class GaussianMixture(Family):
             result[rows] = (np.log(shares.sum(1)) + largest).T
         return result
 
+    def component_densities(self, prepared: Prepared, values: Floats, inputs: Floats) -> Floats:
+        """Return each component's log density, without its weight, as (C, M, rows)."""
+        return prepared.parts.log_density(values, inputs).reshape(*prepared.log_weight.shape, -1)
+
     def expansion(self, prepared: Prepared) -> Expansion | None:
         if not (found := prepared.parts.expansion()):
             return None
@@ -139,11 +143,19 @@ class GaussianMixture(Family):
         prior: Prior,
         rng: np.random.Generator,
     ) -> Params:
-        points = standardize(self.embed(values, inputs))
-        shares = np.full((*weights.shape, self.components), 1e-6 / len(values))
+        points = self.embed(values, inputs)
+        shares = np.zeros((*weights.shape, self.components))
         for own, share in zip(weights.T, shares.swapaxes(0, 1), strict=True):
             rows = np.flatnonzero(own >= own.max() / 2)
-            share[rows, cluster(points[rows], self.components, rng)] = own[rows]
+            share[rows, cluster(standardize(points[rows]), self.components, rng)] = own[rows]
+        return self.from_shares(values, inputs, shares, prior, rng)
+
+    def from_shares(
+        self, values: Floats, inputs: Floats, shares: Floats, prior: Prior, rng: np.random.Generator
+    ) -> Params:
+        """Return starting parameters, given each row's weight in each component, (rows, C, M)."""
+        totals = shares.sum(2, keepdims=True)
+        shares = np.where(shares.any(0), shares, 1e-6 * totals / totals.sum(0))
         each = shares.reshape(len(values), -1)
         parts = self.part.initial(values, inputs, each, self._prior(prior), rng)
         counts = shares.sum(0) + 1
@@ -187,6 +199,9 @@ class GaussianMixture(Family):
 
     def collapsed(self, params: Params, prior: Prior) -> int:
         return self.part.collapsed(self._parts(params), prior)
+
+    def windfall(self, params: Params, statistics: Statistics, prior: Prior) -> float:
+        return self.part.windfall(self._parts(params), self._parts(statistics), self._prior(prior))
 
     def __repr__(self) -> str:
         return repr(self.part).replace("Gaussian(", f"GaussianMixture({self.components}, ", 1)

@@ -14,6 +14,7 @@ MAX_SIZE = 1e150
 FLOOR = 1e-8
 FLOOR_WITH_REPEATS = 1e-3
 FLOOR_OF_CONSTANT = 1e-4
+FAR = 3.0  # ranges; values further out than this would set a regression or a variance alone
 
 
 class Spread(NamedTuple):
@@ -41,12 +42,21 @@ def fill_gaps(values: Floats) -> Floats:
     return np.where(seen, values, values.sum(0, where=seen) / np.maximum(seen.sum(0), 1))
 
 
+def drawn_in(values: Floats, reach: float = 0.5) -> Floats:
+    """Fill the gaps, and move outliers to within `reach` ranges of the other values' range."""
+    ordered, seen = np.sort(values, axis=0), (~np.isnan(values)).sum(0)
+    outliers, columns = (seen + 180) // 200, np.arange(values.shape[1])  # 1 in 200, from 20 rows
+    low, high = ordered[outliers, columns], ordered[seen - 1 - outliers, columns]
+    margin = np.where(high > low, high - low, np.inf) * reach
+    return fill_gaps(np.clip(values, low - margin, high + margin))
+
+
 def unexplained(values: Floats, inputs: Floats) -> Floats:
     """Return what is left of the values after one regression on the inputs."""
     if not inputs.shape[1] or len(inputs) < 4 * (1 + inputs.shape[1]):
         return values
+    inputs, filled = drawn_in(inputs, FAR), drawn_in(values, FAR)
     design = linear.design(linear.frame(inputs, 1), inputs)
-    filled = fill_gaps(values)
     origin = filled[0]
     return values - origin - design.T @ linear.solve(design @ design.T, design @ (filled - origin))
 
@@ -66,7 +76,7 @@ def spread(values: Floats, inputs: Floats, count: int) -> Spread:
     chosen = distances[np.minimum(repeats + rank, len(values) - 1), np.arange(values.shape[1])]
     # Near zero, a share q of the distances between normal rows is below q sqrt(pi) deviations.
     share = (rank + 1) / (pairs - repeats + 1)
-    filled, original = fill_gaps(left), fill_gaps(values)
+    filled, original = drawn_in(left, FAR), drawn_in(values, FAR)
     overall = (filled - filled[0]).var(0)
     variance = np.fmin(np.square(chosen / share) / np.pi, overall) / count**2
     variance = np.where(chosen > 0, variance, overall / count**2)

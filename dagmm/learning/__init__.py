@@ -2,7 +2,7 @@
 
 from dagmm.learning.assessment import information_criterion, n_parameters, standard_errors
 from dagmm.learning.fitting import Interrupted, fit
-from dagmm.learning.run import Report
+from dagmm.learning.report import Report
 from dagmm.learning.starts import randomize
 
 __all__ = [

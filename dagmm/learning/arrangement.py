@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import combinations
 from math import prod
 
 import numpy as np
 
 from dagmm.arrays import Floats, Ints
+from dagmm.definition import Definition
+from dagmm.families import Domain, Params
+from dagmm.graph import Factor
 
 MOST_CELLS = 36
 _FORBIDDEN = 10.0  # the cost of a move that the model rules out, in log-likelihood
@@ -39,8 +43,39 @@ def arrange(clusters: Ints, moves: list[np.ndarray], rng: np.random.Generator) -
         return total.round(6)
 
     ends = []
-    for naming in np.arange(cells), rng.permutation(cells), rng.permutation(cells):
+    for naming in (
+        np.arange(cells),
+        *(rng.permutation(cells) for _ in range(8 if cells < 13 else 2)),
+    ):
         while best := scores(naming[swaps]).argmax():
             naming = naming[swaps[best]]
         ends.append(naming)
     return ends[scores(np.array(ends)).argmax()][clusters]
+
+
+def matching(
+    definition: Definition,
+    name: str,
+    found: Mapping[Factor, Params],
+    given: Mapping[Factor, Params],
+) -> Ints:
+    """Give each cluster of a variable the label whose `given` parameters are most like its own."""
+    size = definition.size(name)
+    likeness = np.zeros((size, size))
+    for factor, params in found.items():
+        axis = [parent.name for parent in definition.discrete_parents(factor)].index(name)
+        for key, array in given[factor].items():
+            pair = np.stack(
+                [np.moveaxis(a, axis, 0).reshape(size, -1) for a in (params[key], array)]
+            )
+            if definition.families[factor.name].domains[key] is not Domain.SIMPLEX:
+                pair = (pair[:, :, None] > pair[:, None]).mean(2)  # ranks have no units
+            likeness += pair[0] @ pair[1].T
+    names = np.arange(size)
+    while True:
+        gains = likeness[:, names] - likeness[np.arange(size), names][:, None]
+        gains += gains.T
+        if gains.max() < 1e-9:
+            return names
+        a, b = np.unravel_index(gains.argmax(), gains.shape)
+        names[[a, b]] = names[[b, a]]

@@ -9,7 +9,7 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.errors import Unsupported
+from dagmm.errors import ParameterError, Unsupported
 from dagmm.families.constraints import FROZEN
 from dagmm.families.coordinates import free_numbers
 from dagmm.graph import Factor
@@ -21,6 +21,7 @@ from dagmm.limits import check_entries
 
 _STEP = 0.01  # in coordinates, whose unit is at most one standard error
 _FLAT = 1e-6  # the share of information below which a direction is not identified
+_FAR = 4  # the squared slope for each parameter; it is about 1 at the truth, and 0 at a maximum
 _MAX_ENTRIES = 2**22
 
 
@@ -46,7 +47,8 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
     """Return a definition that holds each parameter's standard error in its place.
 
     They come from the observed information, which is differences of the exact gradient, and the
-    delta method. A parameter that is frozen has 0, and one that the data does not fix has inf.
+    delta method. A parameter that is frozen has 0, one that the data does not fix has inf, and one
+    on a bound, where the method fails, has NaN.
     """
     space, unreached = _space(definition, dataset, engine)
     remedy = "Tie or freeze some parameters."
@@ -63,6 +65,8 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
         params = space.definition(vector).params
         return np.nan_to_num(np.concatenate([params[f][name].ravel() for f, name, _ in layout]))
 
+    _check_maximum(space)
+    centre, bend = values(np.zeros(space.size)), np.zeros(ends[-1])
     information, jacobian = np.zeros((space.size,) * 2), np.zeros((space.size, ends[-1]))
     free = np.ones(space.size, bool)
     for row, step in enumerate(np.eye(space.size) * _STEP):
@@ -71,12 +75,16 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
             free[row] = False
             continue
         information[row] = (before - after) / (2 * _STEP)
-        jacobian[row] = (values(step) - values(-step)) / (2 * _STEP)
+        up, down = values(step), values(-step)
+        jacobian[row] = (up - down) / (2 * _STEP)
+        bend += abs((up - centre) + (down - centre))
     information = np.where(np.outer(free, free), information, np.eye(space.size))
     sizes, axes = np.linalg.eigh((information + information.T) / 2)
     along, firm = np.square(axes.T @ jacobian), sizes > _FLAT
     errors = np.sqrt((along[firm] / sizes[firm, None]).sum(0))
     errors[along[~firm].sum(0) > 1e-4 * along.sum(0)] = np.inf
+    # A bounded parameter is the square of its coordinate, so on its bound it only bends.
+    errors[(bend > _STEP * abs(jacobian).sum(0)) & (errors < np.inf)] = np.nan
     params: dict = {factor: {} for factor in definition.params}
     for (factor, name, array), own in zip(layout, np.split(errors, ends[:-1]), strict=True):
         params[factor][name] = own.reshape(array.shape)
@@ -87,6 +95,16 @@ def standard_errors(definition: Definition, dataset: Dataset, engine: str = "aut
                 where=~definition.frozen.get((factor, name), np.False_),
             )
     return replace(definition, params=params)
+
+
+def _check_maximum(space: Space | Parametrised) -> None:
+    """Refuse a model that is many standard errors from a maximum, where curvature means nothing."""
+    _, slope = space.objective(np.zeros(space.size))
+    if slope @ slope > _FAR * max(space.size, _FAR):
+        raise ParameterError(
+            "Standard errors hold only at a maximum of the likelihood, and these parameters are "
+            "far from one for this data. Fit the model to it first, with the default prior or 0."
+        )
 
 
 def _space(

@@ -13,26 +13,31 @@ from dagmm.arguments import generator
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence
+from dagmm.inference.pattern import Pattern, relevant_variables
+from dagmm.learning.ascent import Ascent
 from dagmm.learning.blocks import finished, framed, make_blocks
 from dagmm.learning.direct import climb
-from dagmm.learning.options import check_options, read_prior, repeatable, with_frozen
+from dagmm.learning.labelling import Style
+from dagmm.learning.options import check_options, known_options, read_prior, repeatable, with_frozen
 from dagmm.learning.priors import with_priors
 from dagmm.learning.problem import Problem
 from dagmm.learning.progress import Progress
+from dagmm.learning.race import Rules
+from dagmm.learning.report import Report, Trial
 from dagmm.learning.run import (
     COUNTED,
     INTERRUPTED,
     ITERATION_CAP,
     MAX_ITER,
-    Report,
     Run,
     Watcher,
 )
-from dagmm.learning.search import Search, explore
-from dagmm.learning.source import Excerpt, Local, Source, choose_excerpt
+from dagmm.learning.search import Search
+from dagmm.learning.source import Local, Source
 from dagmm.learning.starts import revived, uniform, with_shapes
 
 GAIN_PER_ROW = 1e-8
+_PLAIN_UPDATES = 30  # most fits end sooner, and so have the history of textbook Baum-Welch
 
 
 class Interrupted(KeyboardInterrupt):
@@ -43,6 +48,7 @@ class Interrupted(KeyboardInterrupt):
         self.definition, self.report = definition, report
 
 
+@known_options
 def fit(
     definition: Definition,
     data: Dataset | Source,
@@ -67,7 +73,8 @@ def fit(
             proves slow is then extrapolated. With 0, all `max_iter` updates run.
         restarts: how many starts to try. The first has the parameters already set, and the others
             redraw all that is not frozen. By default only unset parameters are drawn, again and
-            again until the best optimum keeps recurring.
+            again until the best optimum keeps recurring; and the others too, if they lead to a
+            saddle.
         prior: pseudo-observations for each entry of a table and each state of another family: a
             number, or a dict by factor. The default is weak; 0 is plain maximum likelihood.
         freeze: factors, `(factor, "mean")`, `(factor, mask)` or `(factor, "mean", mask)`. They
@@ -84,12 +91,15 @@ def fit(
     rows, max_iter = int(source.bounds[-1]), max_iter or MAX_ITER
     method = "direct" if method == "em" and definition.stationary else method
     definition = with_frozen(with_shapes(definition), freeze)
+    seen = _census(source)
+    relevant_variables(definition, Pattern(frozenset(+seen)), ())  # refuses a hidden real parent
     blocks = with_priors(definition, make_blocks(definition), source, read_prior(definition, prior))
     problem = Problem(source, blocks, engine, method == "viterbi")
     leaps = method == "em" and tol is None
-    proceed = climb if method == "direct" else partial(Run.iterate, leaps=leaps)
+    leaps_after = _PLAIN_UPDATES if leaps else np.inf
+    proceed = climb if method == "direct" else partial(Run.iterate, leaps_after=leaps_after)
     definition = framed(definition, blocks)
-    template, seen = definition.template, _census(source)
+    template = definition.template
     parents = [n for n in template.modelled if definition.families[n].discrete]
     parents = [name for name in parents if name not in template.childless]
     unknown = [name for name in parents if seen[name] < rows / 2]
@@ -97,44 +107,40 @@ def fit(
     counted = tables and all(seen[name] == rows for name in parents) and method != "direct"
     counted = counted and not any(source.map(_has_soft_evidence)) and tol != 0
     restarts = None if restarts is None else max(restarts, 1)
-    search = Search(
-        definition, blocks, unknown, restarts, max_iter, engine, problem.viterbi, generator(seed)
-    )
+    rules = Rules(blocks, engine, problem.viterbi, max_iter, leaps)
+    search = Search(definition, rules, unknown, restarts, generator(seed), redraw=bool(restarts))
     tol = GAIN_PER_ROW * max(rows, 100) if tol is None else tol
 
-    def result(run: Run, reason: str) -> tuple[Definition, Report]:
-        run.reason = reason
-        report = run.report(+seen, method, starts=max(len(runs), 1))
-        return finished(run.definition), report
-
-    runs, run = search.runs, None
     with Progress(progress) as watch:
+        ascent = Ascent(problem, search, [name for name in unknown if seen[name]], watch)
+        finish = partial(_finish, problem, proceed, 1 if counted else max_iter, tol, watch)
         try:
             if counted:
-                runs = [Run(uniform(definition, blocks, search.unset))]
-            elif not search.unset and (restarts or 1) == 1:
-                runs = [Run(definition)]
+                finish(ascent.begin(uniform(definition, blocks, search.unset)))
             else:
-                excerpt = _excerpt(definition, source, [name for name in unknown if seen[name]])
-                runs = source.on_excerpt(excerpt, explore, search, watch)
-                if len(excerpt.rows) < rows or method == "direct":
-                    runs[0] = Run(runs[0].definition)
-            run = runs[0]
-            _finish(run, problem, proceed, 1 if counted else max_iter, tol, watch)
+                ascent.climb(finish, resume=method != "direct")
         except KeyboardInterrupt:
-            if not runs:
+            if not (run := ascent.latest):
                 raise
-            raise Interrupted(*result(run or runs[0], INTERRUPTED)) from None
-    return result(run, COUNTED if counted else run.reason)
+            run.reason = INTERRUPTED
+            report = run.report(+seen, method, trials=ascent.trials)
+            raise Interrupted(finished(run.definition), report) from None
+    run = ascent.latest
+    assert run and run.last
+    if counted:
+        run.reason, run.last = COUNTED, problem.recounted(run.last, run.definition)
+    start = "a guess" if search.unset else Style.GIVEN.value
+    only = Trial(start, run.last.objective, len(run.history), run.reason, rows)
+    return finished(run.definition), run.report(+seen, method, trials=ascent.trials or (only,))
 
 
 def _finish(
-    run: Run,
     problem: Problem,
     proceed: Callable[..., None],
     max_iter: int,
     tol: float,
     watch: Watcher,
+    run: Run,
 ) -> None:
     """Climb on the whole data. Zeros that an earlier fit left give way to a prior, or to data."""
     blocks = problem.blocks
@@ -152,17 +158,6 @@ def _finish(
             raise
         run.definition = softened
         proceed(run, problem, max_iter, tol, watch)
-
-
-def _excerpt(definition: Definition, source: Source, sparse: list[str]) -> Excerpt:
-    """Choose rows that hold some of any scarce labels, and keep any required start and end."""
-    template = definition.template
-    discrete = [f for f in template.factors if definition.families[f.name].discrete]
-    splice = any(not definition.support(f).all() for f in discrete if not f.repeats) or any(
-        getattr(family, "end", None) for family in definition.families.values()
-    )
-    anchors = np.concatenate([source.labelled_rows(name) for name in sparse]) if sparse else None
-    return choose_excerpt(source.bounds, splice, anchors)
 
 
 def _census(source: Source) -> Counter[str]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import wraps
+from inspect import signature
 from numbers import Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from dagmm.arguments import check_count
 from dagmm.arrays import Floats
+from dagmm.data import DataOptions
 from dagmm.definition import Definition, Mask
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor
@@ -19,6 +22,29 @@ from dagmm.parameters.keys import as_written, reordered
 from dagmm.wording import choices, show
 
 METHODS = ("em", "viterbi", "direct")
+
+Options = ParamSpec("Options")
+Result = TypeVar("Result")
+
+
+def known_options(function: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Make a function refuse a misspelt keyword by naming the right ones, not with a TypeError."""
+    keywords = [n for n, p in signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY]
+
+    @wraps(function)
+    def checked(*args: Options.args, **options: Options.kwargs) -> Result:
+        check_names(options, keywords)
+        return function(*args, **options)
+
+    return checked
+
+
+def check_names(options: Iterable[str], known: Collection[str]) -> None:
+    """Refuse an option that is not known. A message offers the data arguments too."""
+    for name in options:
+        if name not in known:
+            offered = dict.fromkeys([*known, *DataOptions.__annotations__])
+            raise ParameterError(f"There is no option {show(name)}. {choices(name, offered)}")
 
 
 def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:

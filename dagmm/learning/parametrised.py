@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence, ParameterError
+from dagmm.families import Family
 from dagmm.families.coordinates import ascend
 from dagmm.learning.blocks import framed
 from dagmm.learning.direct import unpenalised
@@ -26,7 +28,8 @@ class Parametrised:
     """The log-likelihood as a function of theta.
 
     Its gradient in the model's parameters is exact, from one E-step. Only `build`, which never
-    sees the data, is differenced.
+    sees the data, is differenced. Where theta moves something else, such as the weights of an
+    `end`, the log-likelihood itself is differenced.
     """
 
     def __init__(
@@ -59,7 +62,8 @@ class Parametrised:
             self.recentre(point)
             _, top = ascend(self.objective, self.size, min(max_iter - done, _ROUND), tol, on_step)
             if top or len(run.history) == done:
-                run.history = run.history or [point.objective]
+                if not run.history:
+                    run.advance(point, point.definition)
                 run.reason = CONVERGED if top else STALLED
                 return
         run.reason = ITERATION_CAP
@@ -82,13 +86,22 @@ class Parametrised:
             self.latest = point = self.problem.evaluate(definition)
         except ImpossibleEvidence:
             return -np.inf, gradient
-        pulls = [
-            (block, block.family.gradient(params, statistics, block.prior))
-            for block, params, statistics in self.problem.reached(point)
-        ]
+        pulls = []
+        for block, params, statistics in self.problem.reached(point):
+            tabled = definition.is_table(block.first)
+            family = block.family if tabled else definition.families[block.first.name]
+            pulls.append((block, family.gradient(params, statistics, block.prior)))
         for axis, step in enumerate(np.diag(self.scale * _STEP)):
             up, down = self._definition(theta + step), self._definition(theta - step)
             width = _STEP * ((up is not None) + (down is not None)) or np.inf
+            if not all(
+                _same_apart_from_params(side or definition, definition) for side in (up, down)
+            ):
+                ends = np.array([self._score(theta + step), self._score(theta - step)])
+                valid = np.isfinite(ends)
+                rise = np.subtract(*np.where(valid, ends, point.objective))
+                gradient[axis] = rise / (_STEP * max(valid.sum(), 1))
+                continue
             for block, pull in pulls:
                 high, low = (block.gather((side or definition).params) for side in (up, down))
                 for name, slope in pull.items():
@@ -118,6 +131,21 @@ class Parametrised:
         if definition is None:
             return -np.inf
         return float(inference.log_likelihood(definition, self.dataset, engine=self.engine).sum())
+
+
+def _same_apart_from_params(a: Definition, b: Definition) -> bool:
+    """Tell whether two models have the same zeros, and families with the same arguments."""
+    return _equal(a.supports, b.supports) and _equal(a.families, b.families)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, Family) and type(a) is type(b):
+        a, b = vars(a), vars(b)
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return a is b or np.array_equal(a, b)
 
 
 def _plain(definition: Definition) -> Definition:

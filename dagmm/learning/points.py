@@ -8,15 +8,17 @@ import numpy as np
 
 from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
-from dagmm.families.clusters import standardize
+from dagmm.families.clusters import log_distances, standardize
 from dagmm.graph import Factor
+from dagmm.learning.regrouping import Rows
 from dagmm.learning.rows import Positions
 
 _SYMBOL_COLUMNS = 32
+_FARTHEST = 1e50  # so that sums of squares stay finite
 
 
 class Points(NamedTuple):
-    """Each row's output; and its spread and slopes, which show only in an average over rows."""
+    """Each row's output; and its spread, slopes and level, which show in an average over rows."""
 
     values: Floats
     details: Floats
@@ -37,12 +39,40 @@ def embed(positions: Positions, factor: Factor) -> Points:
         values, details = corners[codes[seen]], np.empty((len(seen), 0))
     else:
         seen, values, inputs = positions.sample(factor, np.arange(dataset.rows))
+        levels = [family.embed(values, inputs[:, :0])] if inputs.shape[1] else []
         values = standardize(family.embed(values, inputs))
         products = [values * column[:, None] for column in standardize(inputs).T[:4]]
-        details = standardize(np.hstack([abs(values), *products]))
+        details = standardize(np.hstack([log_distances(values), *products, *levels]))
     points = Points(*(np.zeros((dataset.rows, part.shape[1])) for part in (values, details)))
     points.values[seen], points.details[seen] = values - values.mean(0), details - details.mean(0)
     return points
+
+
+def exact_rows(positions: Positions, factor: Factor) -> Rows:
+    """Return a factor's observed child with its outliers and fine detail, unlike `embed`."""
+    definition, dataset = positions.definition, positions.dataset
+    family, nothing = definition.families[factor.name], np.empty((dataset.rows, 0))
+    if family.discrete:
+        codes = dataset.columns[factor.name][:, None].astype(int)
+        columns = np.arange(min(definition.size(factor.name), _SYMBOL_COLUMNS))
+        return Rows(nothing, nothing, 1.0 * (codes != MISSING) * (codes % len(columns) == columns))
+    seen, values, inputs = positions.sample(factor, np.arange(dataset.rows))
+    values = family.embed(values, inputs)
+    points = np.full((dataset.rows, values.shape[1]), np.nan)
+    points[seen] = values
+    grain = np.empty_like(points)
+    for column, own in zip(points.T, grain.T, strict=True):
+        # A gap takes the last value before it, which is likely to be of its own state.
+        known = np.flatnonzero(~np.isnan(column))
+        before = (np.searchsorted(known, np.arange(len(column)), "right") - 1).clip(0)
+        column[:] = column[known[before]] if len(known) else 0
+        distinct, places = np.unique(column, return_inverse=True)
+        steps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
+        unit = np.median(steps)
+        column[:] = ((column - distinct[len(distinct) // 2]) / unit).clip(-_FARTHEST, _FARTHEST)
+        nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        own[:] = np.square((nearest[places] / unit).clip(None, _FARTHEST)) / 12
+    return Rows(points, grain, nothing)
 
 
 def pooled(positions: Positions, points: Points, width: int | None) -> Floats:

@@ -12,8 +12,10 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
+from dagmm.errors import DataError
 from dagmm.families import Params, Prior
 from dagmm.families.linear import frame
+from dagmm.families.spread import FAR, check_sizes, drawn_in
 from dagmm.graph import Factor
 from dagmm.learning.blocks import Block
 from dagmm.learning.rows import Positions
@@ -25,6 +27,7 @@ SCARCE_WEIGHT = 1.0
 """The same for a real factor with too few rows to show its own spread, such as a first value."""
 _SAMPLE_ROWS = 1_000
 _ENOUGH_ROWS = 10
+_FARTHEST_INPUT = 1e6  # deviations; beyond this, one row shortens a logit's steps to nothing
 
 
 def with_priors(
@@ -39,6 +42,7 @@ def with_priors(
     surveys = {}
     if real:
         surveys = source.on_excerpt(choose_excerpt(source.bounds), _survey, definition, real)
+        source.map(_check_extremes, definition, {factor: own[1] for factor, own in surveys.items()})
     result = []
     for block in blocks:
         summary, own_frame, scarce = surveys.get(block.first, (None, {}, ()))
@@ -90,9 +94,29 @@ def _survey(
                 _, values, inputs = positions.sample(first, np.arange(dataset.rows), _SAMPLE_ROWS)
         count = 1 if first in scarce and not first.repeats else prod(block.leading[first])
         summary = block.family.summarize(values, inputs, count)
-        own_frame = frame(inputs, 1) if inputs.shape[1] else {}
+        own_frame = frame(drawn_in(inputs, FAR), 1) if inputs.shape[1] else {}
         surveys[first] = summary, own_frame, [factor for factor in scarce if not factor.repeats]
     return surveys
+
+
+def _check_extremes(
+    dataset: Dataset, definition: Definition, frames: Mapping[Factor, Params]
+) -> None:
+    """Refuse values, in rows that the survey may not have seen, that an update could not handle."""
+    for name in dataset.columns.keys() & definition.template.modelled:
+        if (column := dataset.columns[name]).ndim == 2:
+            ends = [extreme.reduce(column, axis=None, initial=0) for extreme in (np.fmin, np.fmax)]
+            check_sizes(np.array([*ends, 1.0])[:, None])
+    for factor, own in frames.items():
+        if definition.families[factor.name].discrete:
+            positions = Positions(definition, dataset)
+            rows, _, inputs = positions.sample(factor, positions.governed(factor))
+            if (far := abs(inputs - own["origin"]) > _FARTHEST_INPUT * own["unit"]).any():
+                raise DataError(
+                    f"A real parent of {factor} is {inputs[far][0]:.6g} for "
+                    f"{dataset.locate(rows[far.any(1)][0])}, over a million deviations from its "
+                    "other values, so no slope can be fitted. Correct it, or take logarithms."
+                )
 
 
 def _catch_all(definition: Definition, source: Source, factor: Factor) -> Floats | float:

@@ -12,15 +12,17 @@ from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import Params, Statistics, total
+from dagmm.families.table import weighted_logs
 from dagmm.graph import Factor
 from dagmm.learning.blocks import Block, assemble
 from dagmm.learning.source import Source
 
 
 class Point(NamedTuple):
-    """A definition, its objective, and the statistics of the data under it."""
+    """A definition, its scores, and the statistics of the data under it."""
 
     definition: Definition
+    log_likelihood: float
     objective: float
     statistics: Mapping[Factor, Statistics]
 
@@ -39,11 +41,25 @@ class Problem:
         parts = self.source.map(_best_paths if self.viterbi else _expected, definition, self.engine)
         factors = dict.fromkeys(factor for _, found in parts for factor in found)
         statistics = {f: total(found[f] for _, found in parts if f in found) for f in factors}
-        objective = sum(score for score, _ in parts)
+        return self._point(definition, sum(score for score, _ in parts), statistics)
+
+    def recounted(self, point: Point, definition: Definition) -> Point:
+        """Return the point of other tables with no pass, where the counts do not depend on them."""
+        change = sum(
+            sign * weighted_logs(found["counts"], each.params[factor]["table"])
+            for factor, found in point.statistics.items()
+            for sign, each in ((1, definition), (-1, point.definition))
+        )
+        return self._point(definition, point.log_likelihood + change, point.statistics)
+
+    def _point(
+        self, definition: Definition, log_likelihood: float, statistics: Mapping[Factor, Statistics]
+    ) -> Point:
+        objective = log_likelihood
         for block in self.blocks:
-            if block.prior.weight.any() and not factors.keys().isdisjoint(block.leading):
+            if block.prior.weight.any() and not statistics.keys().isdisjoint(block.leading):
                 objective += block.family.log_prior(block.gather(definition.params), block.prior)
-        return Point(definition, float(objective), statistics)
+        return Point(definition, float(log_likelihood), float(objective), statistics)
 
     def reached(self, point: Point) -> Iterator[tuple[Block, Params, Statistics]]:
         """Yield each block that the data bears on, with its flat parameters and statistics."""
@@ -61,8 +77,12 @@ class Problem:
             updates |= block.scatter(new)
         return assemble(point.definition, updates)
 
-    def collapsed(self, definition: Definition) -> int:
-        return sum(b.family.collapsed(b.gather(definition.params), b.prior) for b in self.blocks)
+    def windfall(self, definition: Definition, point: Point | None) -> float:
+        """Return the part of a point's objective that a search should give no credit for."""
+        return sum(
+            block.family.windfall(block.gather(definition.params), statistics, block.prior)
+            for block, _, statistics in (self.reached(point) if point else ())
+        )
 
 
 def _expected(

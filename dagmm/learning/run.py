@@ -13,6 +13,7 @@ from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.learning.extrapolation import Extrapolation
 from dagmm.learning.problem import Point, Problem
+from dagmm.learning.report import Report
 
 CONVERGED = "converged"
 COUNTED = "counted"
@@ -21,53 +22,10 @@ FELL = "objective fell"
 STALLED = "no step gains"
 INTERRUPTED = "interrupted"
 MAX_ITER = 1000
-_PLAIN_UPDATES = 30
 _UNUSED = 1e-3  # expected rows
 _ROUNDING = 1e-10  # relative to the objective
 
 Watcher = Callable[[float], None]
-
-
-@dataclass(frozen=True)
-class Report:
-    """How a fit went.
-
-    Attributes:
-        history: the objective, which is the log-likelihood plus the log prior, before each update.
-        converged: whether the fit ended at a maximum.
-        reason: "converged", "counted" (nothing was hidden, so one pass was exact),
-            "iteration cap", "objective fell", "no step gains" or "interrupted".
-        hidden: the variables that the data had no values for.
-        unused_states: for each variable that has any, the labels that no row is expected to have.
-        method: "em", "viterbi" or "direct".
-        starts: how many starting points were tried.
-        theta: after `maximize`, the best vector.
-        candidates: after `select`, every fitted model with its score, the best first.
-    """
-
-    history: list[float]
-    converged: bool
-    reason: str
-    hidden: list[str]
-    unused_states: dict[str, list[Hashable]]
-    method: str = "em"
-    starts: int = 1
-    theta: Floats | None = None
-    candidates: tuple[Any, ...] = ()
-
-    @property
-    def iterations(self) -> int:
-        return len(self.history)
-
-    def __str__(self) -> str:
-        lines = [f"{self.method}: {self.reason} after {self.iterations} iterations"]
-        lines += [f"objective {objective:.6f}" for objective in self.history[-1:]]
-        lines += [f"hidden: {', '.join(self.hidden)}"] if self.hidden else []
-        lines += [f"unused states of {name}: {found}" for name, found in self.unused_states.items()]
-        lines += [
-            f"{c.name}: score {c.score:.3f}, {c.n_parameters} parameters" for c in self.candidates
-        ]
-        return "\n".join(lines)
 
 
 @dataclass
@@ -97,16 +55,23 @@ class Run:
         self.history.append(point.objective)
 
     def iterate(
-        self, problem: Problem, max_iter: int, tol: float, watch: Watcher, leaps: bool = False
+        self,
+        problem: Problem,
+        max_iter: int,
+        tol: float,
+        watch: Watcher,
+        leaps_after: float = np.inf,
+        verdict: Callable[[Run], str | None] = lambda run: None,
     ) -> None:
         """Alternate E- and M-steps, until the history has `max_iter` entries or gains are small.
 
-        With `leaps`, a climb that has proved slow is extrapolated after every second update.
+        Past `leaps_after` updates, the climb is extrapolated after every second one.
+        `verdict` may give a reason to stop sooner.
         """
         self.reason = ITERATION_CAP
         extrapolation = Extrapolation(problem)
         while len(self.history) < max_iter:
-            slow = leaps and len(self.history) >= _PLAIN_UPDATES
+            slow = len(self.history) >= leaps_after
             leap = extrapolation.leap(self.definition, self.objective + tol) if slow else None
             point = leap or problem.evaluate(self.definition)
             slack = _ROUNDING * (abs(point.objective) + problem.source.bounds[-1])
@@ -121,15 +86,19 @@ class Run:
             if tol and self.gain < tol and not fell:
                 self.reason = CONVERGED
                 return
+            if reason := verdict(self):
+                self.reason = reason
+                return
 
     def report(self, observed: Container[str], method: str, **details: Any) -> Report:
         hidden = [name for name in self.definition.template.modelled if name not in observed]
         converged = self.reason in (CONVERGED, COUNTED)
+        scores = (self.last.log_likelihood, self.last.objective) if self.last else (np.nan, np.nan)
         return Report(
-            self.history, converged, self.reason, hidden, self._unused(), method, **details
+            self.history, converged, self.reason, hidden, self.unused(), *scores, method, **details
         )
 
-    def _unused(self) -> dict[str, list[Hashable]]:
+    def unused(self) -> dict[str, list[Hashable]]:
         expected: dict[str, Floats] = {}
         for factor, found in self.last.statistics.items() if self.last else ():
             name, family = factor.name, self.definition.families[factor.name]

@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice
 
 import numpy as np
 
 from dagmm import inference
+from dagmm.arrays import Ints
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import GaussianMixture
 from dagmm.graph import Factor
 from dagmm.learning.blocks import Block
+from dagmm.learning.components import component_splits
 from dagmm.learning.labelling import Labeller, Style, outputs
-from dagmm.learning.problem import Problem
+from dagmm.learning.race import Race, Rules
 from dagmm.learning.rows import Positions
-from dagmm.learning.run import ITERATION_CAP, Run, Watcher
+from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Local
 from dagmm.learning.starts import estimate
+from dagmm.parameters import unset_names
 
-MOST_STARTS = 40
-_RECURRENCES = 4  # the search ends when so many starts have reached the best optimum,
-_PATIENCE = 14  # or when so many in a row for each unknown have not bettered it
-_TRIAL_ITERATIONS = 100
-_TRIAL_GAIN = 1e-5  # for each row
-_STRIDE = 4
-_HOPE = 50  # a trial goes on while this many more gains like its last would make it the best
-_FRESH = (Style.VALUES, Style.SPELLS, Style.CHANCE)
+MOST_STARTS = 60  # reached only while better optima keep turning up
+_FEW_STATES = 10  # with more, there are more ways to go wrong, and so more patience
+# The styles that follow the first start, and those that then take turns.
+_FRESH = (Style.SPELLS, Style.SPREADS, Style.CHANCE)
+_FOR_POINTS = _FRESH, [style for fresh in (*_FRESH, Style.VALUES) for style in (Style.MOVED, fresh)]
+# Clusters of symbols show only states that last. Random tables find the others.
+_FOR_SYMBOLS = (Style.CHANCE,), [Style.SPELLS, Style.CHANCE, Style.MOVED, Style.CHANCE]
+# Clusters say little about regressions, which do better from states that start out nearly alike.
+_FOR_LINES = _FRESH, [*(Style.SCATTERED, Style.SHAKEN) * 2, Style.SPELLS, Style.SHAKEN, Style.MOVED]
+_FROM_BEST = (Style.MOVED, Style.SHAKEN, Style.SPLIT)
+
+Start = tuple[Style, Definition]
 
 
 @dataclass
@@ -39,50 +47,93 @@ class Search:
     Attributes:
         unknown: the discrete variables with children that have few values or none.
         restarts: how many starts to try; None tries until the best optimum keeps recurring.
-        runs: the trials so far, the best first.
+        redraw: whether starts after the first replace the parameters that are set, if not frozen.
+        polish: whether to try only the parameters that are set, and the splits that they suggest.
+        race: the trials so far.
     """
 
     definition: Definition
-    blocks: list[Block]
+    rules: Rules
     unknown: list[str]
     restarts: int | None
-    max_iter: int
-    engine: str
-    viterbi: bool
     rng: np.random.Generator
-    runs: list[Run] = field(default_factory=list)
+    redraw: bool = False
+    polish: bool = False
+    race: Race = field(default_factory=Race, init=False)
 
     @property
     def unset(self) -> list[Factor]:
-        return [
-            f for block in self.blocks for f in block.leading if f not in self.definition.params
-        ]
+        """The factors that lack any of their parameters."""
+        return [f for b in self.rules.blocks for f in b.leading if unset_names(self.definition, f)]
 
-    def starts(self, dataset: Dataset) -> Iterator[Definition]:
-        """Yield the given parameters, completed; then others, if asked or if that was a guess."""
+    def has_choices(self, dataset: Dataset) -> bool:
+        """Tell whether there is more than one start to try."""
+        guessing = self._mixed or bool(self._guessed(self.unset, dataset))
+        return self.restarts != 1 and (self.redraw or guessing)
+
+    def starts(self, dataset: Dataset) -> Iterator[Start]:
+        """Yield the given parameters, completed; and then other starts."""
         positions, factors = Positions(self.definition, dataset), self.unset
         guessed = self._guessed(factors, dataset)
         labeller = Labeller(positions, guessed, self.rng)
-        labels = labeller.labels(Style.VALUES, {})
-        yield estimate(self.definition, self.blocks, factors, positions, labels, guessed, self.rng)
 
-        families = (self.definition.families[factor.name] for factor in factors)
-        if not (self.restarts or guessed or any(isinstance(f, GaussianMixture) for f in families)):
-            return
-        if self.restarts:
-            factors = [f for b in self.blocks for f in b.leading if not self._frozen(b, f)]
+        def start(labels: dict[str, Ints], unknown: list[str], keep: bool) -> Definition:
+            arguments = positions, labels, unknown, labeller.unnamed, self.rng
+            return estimate(self.definition, self.rules.blocks, factors, *arguments, keep=keep)
+
+        first = labeller.labels(Style.VALUES, {})
+        yield Style.VALUES if guessed else Style.GIVEN, start(first, guessed, keep=True)
+
+        if self.redraw:
+            factors = [f for b in self.rules.blocks for f in b.leading if not self._frozen(b, f)]
             labeller = Labeller(positions, self._guessed(factors, dataset), self.rng)
-        for style in chain(_FRESH[1:], cycle(s for fresh in _FRESH for s in (Style.MOVED, fresh))):
-            best = {}
-            names = [n for n in labeller.children if n not in self.definition.template.statics]
-            if style is Style.MOVED and self.runs and names:
-                leader = self.runs[0].definition
-                found = inference.smoothed(leader, dataset, names, engine=self.engine)
-                best = {name: found[name].round(6).argmax(1) for name in names}
-            labels = labeller.labels(style if best or style in _FRESH else Style.CHANCE, best)
-            yield estimate(
-                self.definition, self.blocks, factors, positions, labels, self.unknown, self.rng
+        for style, labels in self._guesses(labeller, first):
+            yield (
+                style,
+                start(labels, self.unknown, keep=style not in _FROM_BEST and not self.redraw),
             )
+
+    def _guesses(
+        self, labeller: Labeller, first: dict[str, Ints]
+    ) -> Iterator[tuple[Style, dict[str, Ints]]]:
+        """Yield labels of each style in turn, but first the splits that a new leader calls for."""
+        race, names, studied = self.race, list(labeller.children), -np.inf
+        factors = [factor for own in labeller.children.values() for factor in own]
+        regression = any(self.definition.real_parents(factor) for factor in factors)
+        symbolic = all(self.definition.families[factor.name].discrete for factor in factors)
+        opening, later = _FOR_LINES if regression else _FOR_SYMBOLS if symbolic else _FOR_POINTS
+        styles = chain(opening, cycle(later))
+        size = sum(max(self.definition.size(name) / _FEW_STATES, 1) for name in self.unknown)
+        tried = [first]
+        best: dict[str, Ints] = {}
+        splits: list[dict[str, Ints]] = []
+        while True:
+            if race.leader and race.record > studied + race.margin:
+                # The likeliest labels would cut overlapping states short, and so suggest splits.
+                leader, studied = race.leader.definition, race.record
+                arguments = labeller.dataset, names, self.rng, self.rules.engine
+                best = inference.sample_hidden(leader, *arguments) if names else {}
+                splits = labeller.splits(best)
+                splits += component_splits(labeller, leader, labeller.observed() | best)
+            if splits:
+                yield Style.SPLIT, splits.pop(0)
+                continue
+            if self.polish or (not self.restarts and race.settled(size, regression)):
+                return
+            style = next(styles)
+            style = Style.CHANCE if style in _FROM_BEST and not best else style
+            labels = labeller.labels(style, best if style in _FROM_BEST else {})
+            if self.restarts or self._mixed or not labeller.repeats(labels, tried, self.unknown):
+                tried.append(labels)
+                yield style, labels
+            else:
+                race.waited += 1
+
+    @property
+    def _mixed(self) -> bool:
+        """Whether there are mixtures to start, whose components are a guess of their own."""
+        factors = self.definition.template.factors if self.redraw else self.unset
+        return any(isinstance(self.definition.families[f.name], GaussianMixture) for f in factors)
 
     def _guessed(self, redrawn: list[Factor], dataset: Dataset) -> list[str]:
         """Return the unknowns whose states are not told apart by parameters that stay."""
@@ -100,40 +151,16 @@ class Search:
         return all(map(np.all, masks))
 
 
-def explore(dataset: Dataset, search: Search, watch: Watcher) -> list[Run]:
-    """Return a run from each start, the best first. A lone start is returned untried."""
-    problem = Problem(Local(dataset), search.blocks, search.engine, search.viterbi)
-    starts = islice(search.starts(dataset), search.restarts or MOST_STARTS)
-    opening = list(islice(starts, 2))
-    tol, cap = _TRIAL_GAIN * max(dataset.rows, 100), min(search.max_iter, _TRIAL_ITERATIONS)
-    runs, margin = search.runs, 30 * tol + 0.05
-    patience = _PATIENCE * max(len(search.unknown), 1)
-    fewest, record, recurrences, waited = np.inf, -np.inf, 0, 0
-    for start in chain(opening, starts) if len(opening) > 1 else ():
-        try:
-            run = _trial(start, problem, cap, tol, -np.inf if fewest else record, watch)
-        except (ImpossibleEvidence, ParameterError):  # the whole data will say so, if it is so
-            continue
-        # A state that has collapsed onto a point wins any likelihood, so such runs rank last.
-        collapsed = problem.collapsed(run.definition)
-        lead = run.objective - record if collapsed == fewest else (fewest - collapsed) * np.inf
-        recurrences, waited = (
-            (1, 0) if lead > margin else (recurrences + (lead > -margin), waited + 1)
-        )
-        runs.insert(0 if lead > 1e-3 else len(runs), run)
-        if lead > 1e-3:
-            fewest, record = collapsed, run.objective
-        if not search.restarts and (recurrences == _RECURRENCES or waited == patience):
-            break
-    return runs or [Run(opening[0])]
-
-
-def _trial(
-    start: Definition, problem: Problem, cap: int, tol: float, record: float, watch: Watcher
-) -> Run:
-    run = Run(start)
-    while run.reason == ITERATION_CAP and len(run.history) < cap:
-        run.iterate(problem, min(len(run.history) + _STRIDE, cap), tol, watch)
-        if len(run.history) > _STRIDE and run.objective + _HOPE * run.gain < record:
-            break
-    return run
+def explore(dataset: Dataset, search: Search, watch: Watcher) -> Race:
+    """Return the race of all the starts. A lone start leads it untried."""
+    source = Local(dataset)
+    race, starts = search.race, search.starts(dataset)
+    first = next(starts)
+    if not search.has_choices(dataset):
+        race.leader = Run(first[1])
+        return race
+    for style, start in islice(chain([first], starts), search.restarts or MOST_STARTS):
+        with suppress(ImpossibleEvidence, ParameterError):  # the whole data will say so, if so
+            race.enter(start, style, source, search.rules, watch)
+    race.leader = race.leader or Run(first[1])
+    return race

@@ -39,8 +39,8 @@ class Source(Protocol):
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
         """Return `function(dataset, *args)` for the dataset that `take` makes of the excerpt."""
 
-    def labelled_rows(self, name: str) -> Ints:
-        """Return the rows where a discrete variable has a value. Asked only where they are few."""
+    def labelled_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
+        """Return the few rows where a variable has a label, or that a function picks in a shard."""
 
 
 class Local:
@@ -55,8 +55,10 @@ class Local:
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
         return function(take(self.dataset, excerpt), *args)
 
-    def labelled_rows(self, name: str) -> Ints:
-        return np.flatnonzero(self.dataset.columns[name] != MISSING)
+    def labelled_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
+        if callable(which):
+            return np.sort(which(self.dataset))
+        return np.flatnonzero(self.dataset.columns[which] != MISSING)
 
 
 def choose_excerpt(bounds: Ints, splice: bool = False, anchors: Ints | None = None) -> Excerpt:
@@ -74,7 +76,7 @@ def choose_excerpt(bounds: Ints, splice: bool = False, anchors: Ints | None = No
     places = np.arange(count) * (5**0.5 - 1) / 2 % 1
     picks = (places * total).astype(np.int64)
     if anchors is not None and len(anchors):
-        picks[1::2] = anchors[(places[: count // 2] * len(anchors)).astype(np.int64)]
+        picks[1::2] = anchors[np.linspace(0, len(anchors) - 1, count // 2).round().astype(np.int64)]
     owners = np.searchsorted(bounds, picks, side="right") - 1
     if splice:
         picks = np.column_stack([picks, bounds[owners], bounds[owners + 1] - 1]).ravel()

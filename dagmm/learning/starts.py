@@ -13,9 +13,12 @@ from dagmm.arguments import generator
 from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
-from dagmm.families import Params, Prior, unflatten
+from dagmm.families import Constraints, GaussianMixture, Params, Prior, flatten, unflatten
+from dagmm.families.linear import FRAME, frame
 from dagmm.graph import Factor
+from dagmm.learning.arrangement import matching
 from dagmm.learning.blocks import Block, assemble, finished, make_blocks
+from dagmm.learning.labelling import outputs
 from dagmm.learning.rows import Positions
 
 _WEIGHT_ENTRIES = 2**21
@@ -57,21 +60,35 @@ def estimate(
     positions: Positions,
     labels: Mapping[str, Ints],
     unknown: Collection[str],
+    unnamed: Collection[str],
     rng: np.random.Generator,
+    keep: bool,
 ) -> Definition:
     """Give `factors` the parameters that these labels suggest, blurred so that they can change.
 
-    An `unknown` variable with no labels gets random parameters, to tell its states apart.
+    Args:
+        unknown: if one of these has no labels it gets random parameters, to tell its states apart.
+        unnamed: variables whose labels may be swapped, to suit the parameters that are set.
+        keep: whether a factor keeps those of its parameters that are set.
     """
-    fresh = {}
-    for block in blocks:
-        for factor in (factor for factor in block.leading if factor in factors):
-            if block.family.discrete:
-                fresh[factor] = _discrete(definition, factor, positions, labels, unknown, rng)
-            elif factor.name in positions.dataset.columns:
-                fresh[factor] = _real(definition, block, factor, positions, labels, rng)
-            else:
-                fresh[factor] = _random(definition, factor, rng)
+    owners = {factor: block for block in blocks for factor in block.leading if factor in factors}
+
+    def suggested(factor: Factor, held: Params) -> Params:
+        if owners[factor].family.discrete:
+            return {**_discrete(definition, factor, positions, labels, unknown, rng), **held}
+        if factor.name in positions.dataset.columns:
+            return _real(definition, owners[factor], factor, positions, labels, held, rng)
+        return {**_random(definition, factor, rng), **held}
+
+    given = {
+        factor: {name: array for name, array in own.items() if name not in FRAME}
+        for factor, own in definition.params.items()
+    }
+    for name in filter(labels.__contains__, unnamed):
+        shown = outputs(definition, name, positions.dataset.columns)
+        if found := {f: suggested(f, {}) for f in shown if f in owners and f in given}:
+            labels = {**labels, name: matching(definition, name, found, given)[labels[name]]}
+    fresh = {factor: suggested(factor, given.get(factor, {}) if keep else {}) for factor in owners}
     return _install(definition, blocks, fresh)
 
 
@@ -92,9 +109,8 @@ def _install(
     for block in blocks:
         if not fresh.keys().isdisjoint(block.leading):
             new = block.gather({**definition.params, **fresh})
-            updates |= block.scatter(
-                block.conform(new, block.gather({**fresh, **definition.params}))
-            )
+            old = {f: {**fresh.get(f, {}), **definition.params.get(f, {})} for f in block.leading}
+            updates |= block.scatter(block.conform(new, block.gather(old)))
     return assemble(definition, updates)
 
 
@@ -148,8 +164,10 @@ def _real(
     factor: Factor,
     positions: Positions,
     labels: Mapping[str, Ints],
+    held: Params,
     rng: np.random.Generator,
 ) -> Params:
+    """Return the parameters that suit the labels, given those that are `held`."""
     leading, parents = block.leading[factor], definition.discrete_parents(factor)
     count = prod(leading)
     most = max(_WEIGHT_ENTRIES // count, 4 * count)
@@ -167,7 +185,18 @@ def _real(
     if (empty := weights.sum(0) == 0).any():
         weights[:, empty] = rng.standard_exponential((len(rows), empty.sum())) ** 4 / len(rows)
     prior = Prior(np.full(count, _SMOOTHING), block.prior.summary)
-    return unflatten(block.family.initial(values, inputs, weights + 1e-200, prior, rng), leading)
+    family, held = block.family, flatten(held, leading)
+    if isinstance(family, GaussianMixture) and factor.name in labels:
+        shares = weights[..., None] * np.eye(family.components)[labels[factor.name][rows], None]
+        params = {**family.from_shares(values, inputs, shares, prior, rng), **held}
+    else:
+        params = {**family.initial(values, inputs, weights, prior, rng), **held}
+    if held:
+        framed = params | (dict(frame(inputs, count)) if inputs.shape[1] else {})
+        statistics = family.statistics(family.prepare(framed), values, inputs, weights)
+        rules = Constraints(frozen={name: np.ones(held[name].shape, bool) for name in held})
+        params = {**family.update(framed, statistics, prior, rules), **held}
+    return unflatten(params, leading)
 
 
 def _anywhere(factor: Factor) -> Factor:

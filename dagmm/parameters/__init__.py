@@ -3,7 +3,7 @@
 from dagmm.parameters.access import assign, clear, read
 from dagmm.parameters.keys import Key, find
 from dagmm.parameters.mapping import Parameters
-from dagmm.parameters.shapes import expected_shapes
+from dagmm.parameters.shapes import expected_shapes, unset_names
 from dagmm.parameters.ties import check_ties, tie
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "find",
     "read",
     "tie",
+    "unset_names",
 ]

@@ -33,7 +33,7 @@ def read(definition: Definition, key: Key) -> Floats | dict[str, Floats]:
 def assign(definition: Definition, key: Key, value: Any) -> Definition:
     """Return the definition with one factor's parameters checked and set.
 
-    A dict may name only some parameters of a factor that has the rest already.
+    A dict may name only some parameters. The rest keep their values, or are left for `fit`.
     """
     factor, written = find(definition, key), as_written(key)
     if isinstance(value, str) and value == "stationary":

@@ -9,7 +9,7 @@ import numpy as np
 from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, UnknownName
-from dagmm.families import Params, flatten
+from dagmm.families import Family, Params, flatten
 from dagmm.graph import Factor, Ref
 from dagmm.parameters.shapes import expected_shapes
 from dagmm.wording import choices, listing, show
@@ -51,7 +51,7 @@ def _labelled_axes(definition: Definition, factor: Factor) -> tuple[Ref, ...]:
 
 
 def checked(definition: Definition, factor: Factor, arrays: Params) -> Params:
-    """Return a factor's parameters if they are complete, well shaped and valid."""
+    """Return a factor's parameters if they are well shaped and valid. Some may be left unset."""
     shapes = expected_shapes(definition, factor)
     for name in arrays:
         if name not in shapes:
@@ -64,13 +64,15 @@ def checked(definition: Definition, factor: Factor, arrays: Params) -> Params:
                 f"The {name} of {factor} has shape {arrays[name].shape}, but needs {shape}."
                 + (f" Its leading axes are {axes}, in the order written." if axes else "")
             )
-    if absent := [name for name in shapes if name not in arrays]:
-        raise ParameterError(f"{factor} also needs {listing(absent)}. Give them in the same dict.")
+    if not arrays:
+        raise ParameterError(f"The dict for {factor} is empty. Give some of {listing(shapes)}.")
     if definition.is_table(factor):
         return {"table": _normalised(definition, factor, arrays["table"])}
-    params = {name: arrays[name] for name in shapes}
+    params = {name: arrays[name] for name in shapes if name in arrays}
+    family = definition.families[factor.name]
+    check = type(family).check if len(params) == len(shapes) else Family.check  # name by name
     try:
-        definition.families[factor.name].check(flatten(params, definition.leading_shape(factor)))
+        check(family, flatten(params, definition.leading_shape(factor)))
     except ParameterError as error:
         raise ParameterError(f"{factor}: {error}") from None
     return params

@@ -50,8 +50,9 @@ def reordered(
     )
     order, family = np.argsort(owners, kind="stable"), definition.families[source.name]
     wider = family.shapes(len(order) + 1)
-    for name, shape in family.shapes(len(order)).items():
+    shapes = family.shapes(len(order))
+    for name in shapes.keys() & moved.keys():
         # The axes that run over the real parents are those that one more would lengthen.
-        for axis in np.flatnonzero(np.not_equal(shape, wider[name])):
+        for axis in np.flatnonzero(np.not_equal(shapes[name], wider[name])):
             moved[name] = moved[name].take(order, axis=len(axes) + axis)
     return moved

@@ -34,6 +34,12 @@ def parameter_names(definition: Definition, factor: Factor) -> list[str]:
     return list(family.shapes(len(definition.real_parents(factor))))
 
 
+def unset_names(definition: Definition, factor: Factor) -> list[str]:
+    """Return the parameters of a factor that have no values yet."""
+    given = definition.params.get(factor, ())
+    return [name for name in parameter_names(definition, factor) if name not in given]
+
+
 def width(definition: Definition, ref: Ref) -> int:
     """Return how many numbers a real parent supplies."""
     return prod(definition.families[ref.name].value_shape or ())
@@ -51,13 +57,19 @@ def infer_sizes(definition: Definition, factor: Factor, arrays: Params) -> Defin
     for ref, size in zip(axes, next(iter(arrays.values())).shape, strict=False):
         if families[ref.name].discrete and families[ref.name].labels is None and size:
             families[ref.name] = _counted(families[ref.name], size)
-    return min(
-        _guesses(replace(definition, families=families), factor, arrays),
-        key=lambda guess: [
-            name not in arrays or arrays[name].shape != shape
-            for name, shape in expected_shapes(guess, factor).items()
-        ],
-    )
+
+    def misfits(guess: Definition) -> list[bool]:
+        shapes = expected_shapes(guess, factor)
+        return [arrays[name].shape != shape for name, shape in shapes.items() if name in arrays]
+
+    best = min(_guesses(replace(definition, families=families), factor, arrays), key=misfits)
+    if arrays.keys() < set(parameter_names(best, factor)):
+        # Some parameters, such as a mixture's weights, are the same for vectors of any length.
+        for name in {ref.name for ref in factor.refs if not families[ref.name].discrete}:
+            longer = _with_shapes(best, {name: (width(best, Ref(name)) + 1,)})
+            if not any(misfits(longer)):
+                best = replace(best, families={**best.families, name: families[name]})
+    return best
 
 
 def _counted(family: Any, size: int) -> Family:

@@ -137,7 +137,8 @@ def share_assigned(definition: Definition, factor: Factor) -> Definition:
 def _add(definition: Definition, tie: Tie) -> Definition:
     """Return the definition with a tie. Values already set take those of its first member."""
     definition = replace(definition, ties=tuple(dict.fromkeys([*definition.ties, tie])))
-    source = next((factor for factor in tie.factors if factor in definition.params), None)
+    given = [factor for factor in tie.factors if factor in definition.params]
+    source = next((factor for factor in given if _tied(definition, tie, factor)), None)
     if source is None:
         return definition
     while True:  # levelling for one tie may unsettle another that overlaps it

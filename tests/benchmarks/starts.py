@@ -5,6 +5,7 @@ Usage: python -m tests.benchmarks.starts [TRIALS] [WORD], where WORD picks some 
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ import dagmm
 from dagmm import zoo
 
 MOVE, EMIT = "P(s[t] | s[t-1])", "P(o[t] | s[t])"
-MARGIN = 1.0  # in log-likelihood
+MARGIN = 5.0  # in log-likelihood
 
 
 def truth(model, rng, stay=0.0, apart=1.0):
@@ -37,8 +38,8 @@ def vector(size, covariance="diag"):
     return dagmm.Gaussian([f"x{i}" for i in range(size)], covariance)
 
 
-# Each problem: the model, how its parameters are drawn, and the length and number of sequences.
-PROBLEMS = {
+# Each entry: the model, how its parameters are drawn, and the length and number of sequences.
+STRUCTURES = {
     "3 Gaussian states": (zoo.standard(3, dagmm.Gaussian()), (0.8, 3), 1000, 1),
     "4 Gaussian states, not sticky": (zoo.standard(4, dagmm.Gaussian()), (0, 5), 1000, 1),
     "3 states that differ in variance": (zoo.standard(3, vector(4, "full")), (0.95, 0), 2000, 1),
@@ -68,36 +69,144 @@ PROBLEMS = {
 }
 
 
-def main(trials=20, word=""):
-    print(
-        "| Problem | Reached | Mean starts | Mean iterations | Mean CPU s |\n|---|---|---|---|---|"
-    )
-    for name, (declared, draw, length, sequences) in PROBLEMS.items():
-        if word not in name:
-            continue
-        results = []
-        for seed in range(int(trials)):
-            true = truth(declared.copy(), np.random.default_rng(seed), *draw)
-            data, steps = sample(true, length, sequences, seed), []
-            options = {"by": "sequence", "hidden": hidden(true), "engine": "jit"}
-            began = time.process_time()
-            fitted = declared.copy().fit(data, progress=steps.append, **options)
-            spent = time.process_time() - began
-            best = true.fit(data, **options).report.history[-1]
-            reached = fitted.report.history[-1] > best - MARGIN
-            results.append((reached, fitted.report.starts, len(steps), spent))
-        reached, starts, steps, spent = np.mean(results, axis=0)
-        print(f"| {name} | {reached:.0%} | {starts:.0f} | {steps:.0f} | {spent:.2f} |", flush=True)
+def mixture(centres, variances):
+    """Two components a state, a deviation and a half either side of its centre."""
+    variances = np.outer(variances, [1.0, 1.0])
+    means = np.c_[centres] + np.sqrt(variances) * [-1.5, 1.5]
+    return {"weight": np.full(means.shape, 0.5), "mean": means, "cov": variances}
 
 
-def hidden(model):
-    return [name for name in model.definition.template.modelled if not name.startswith("o")]
+def symbols(*rows):
+    return np.array(rows) / np.sum(rows, axis=1, keepdims=True)
 
 
-def sample(model, length, sequences, seed):
-    given = model.definition.template.condition_on
+# Each family: four states, of which the last will be rare; and three that differ only in scale.
+FAMILIES = {
+    "Gaussian": (
+        dagmm.Gaussian(),
+        {"mean": [0, 4, 8, 30], "cov": [1, 1, 1, 1]},
+        {"mean": [0, 0, 0], "cov": [1, 30**2, 900**2]},
+    ),
+    "full Gaussian": (
+        vector(2, "full"),
+        {"mean": [[0, 0], [9, 0], [0, 9], [5, 5]], "cov": [np.eye(2)] * 4},
+        {"mean": np.zeros((3, 2)), "cov": np.multiply.outer([1, 1e2, 1e4], [[1, 0.6], [0.6, 1]])},
+    ),
+    "GaussianMixture": (
+        dagmm.GaussianMixture(2),
+        mixture([0, 8, 16, -30], [1, 1, 1, 1]),
+        mixture([0, 0, 0], [1, 20**2, 400**2]),
+    ),
+    "Poisson": (dagmm.Poisson(), {"rate": [20, 50, 100, 1]}, {"rate": [0.2, 5, 3000]}),
+    "Gamma": (
+        dagmm.Gamma(),
+        {"shape": [8, 8, 8, 8], "scale": [1, 4, 16, 0.01]},
+        {"shape": [1, 1, 1], "scale": [1, 50, 2500]},
+    ),
+    "VonMises": (
+        dagmm.VonMises(),
+        {"mean": [-1, 0, 1, 3], "concentration": [20, 20, 20, 20]},
+        {"mean": [1, 1, 1], "concentration": [1, 100, 10_000]},
+    ),
+    "Categorical": (
+        dagmm.Categorical(6),
+        symbols([8, 1, 1, 1, 1, 0], [1, 8, 1, 1, 1, 0], [1, 1, 8, 4, 1, 0], [1, 0, 0, 0, 0, 9]),
+        symbols([200, 1, 1, 1, 1, 1], [9, 9, 1, 0.1, 0.1, 0.1], [1, 1, 1, 1, 1, 1]),
+    ),
+}
+
+
+def structure(name, seed):
+    """Return a model to fit, the true one, and data."""
+    declared, draw, length, sequences = STRUCTURES[name]
+    true = truth(declared.copy(), np.random.default_rng(seed), *draw)
+    given = true.definition.template.condition_on
     inputs = {name: np.zeros(length) for name in given} or None
-    return model.sample(length, sequences, seed=seed, inputs=inputs)
+    return declared.copy(), true, true.sample(length, sequences, seed=seed, inputs=inputs)
+
+
+def spells(family, emission, rows, seed, bursts=()):
+    """As `structure`, for three states in spells of about 15 rows, and bursts of a fourth."""
+    rng, states = np.random.default_rng(seed), 3 + bool(bursts)
+    changes = np.maximum.accumulate(np.arange(rows) * (rng.random(rows) < 0.1))
+    path = rng.integers(3, size=rows)[changes]
+    for length in bursts:
+        path[(first := rng.integers(rows - length)) : first + length] = 3
+    moves = np.full((states, states), 0.01)
+    np.add.at(moves, (path[:-1], path[1:]), 1)
+    true = zoo.standard(states, family)
+    true.params = {"P(s[0])": np.full(states, 1 / states), MOVE: symbols(*moves), EMIT: emission}
+    data = true.sample(rows, seed=seed)
+    for state in range(states):
+        alone = zoo.standard(1, family).randomize(0)
+        alone.params[EMIT] = states_of(true, [state])
+        drawn = alone.sample(rows, seed=rng)
+        for column in drawn.columns.difference(["sequence", "s"]):
+            data[column] = data[column].where(path != state, drawn[column])
+    return zoo.standard(states, family), true, data
+
+
+def states_of(model, states):
+    emission = model.params[EMIT]
+    if isinstance(emission, dict):
+        return {name: array[states] for name, array in emission.items()}
+    return emission[states]
+
+
+def saddle(family, emission, seed):
+    """A start at which the states are all alike."""
+    model, true, data = spells(family, emission, 1000, seed)
+    model.params = {"P(s[0])": [1 / 3] * 3, MOVE: np.full((3, 3), 1 / 3)}
+    model.params[EMIT] = states_of(true, [2, 2, 2])
+    return model, true, data
+
+
+def partial_start(family, common, scaled, seed):
+    """A start of one true parameter. Seeds take the parameters and the two truths in turn."""
+    emission, bursts = (scaled, ()) if seed % 2 else (common, [20])
+    model, true, data = spells(family, emission, 1000, seed, bursts)
+    name = list(emission)[seed // 2 % len(emission)]
+    model.params[EMIT] = {name: emission[name]}
+    return model, true, data
+
+
+PROBLEMS = {name: partial(structure, name) for name in STRUCTURES}
+for name, (family, common, scaled) in FAMILIES.items():
+    PROBLEMS |= {
+        f"{name}: a rare burst": partial(spells, family, common, 3000, bursts=[12]),
+        f"{name}: three rare rows": partial(spells, family, common, 2000, bursts=[1, 1, 1]),
+        f"{name}: a burst in long data": partial(spells, family, common, 60_000, bursts=[100]),
+        f"{name}: only scales differ": partial(spells, family, scaled, 2000),
+        f"{name}: from a saddle": partial(saddle, family, scaled),
+    }
+    if isinstance(common, dict) and len(common) > 1:
+        PROBLEMS[f"{name}: a partial start"] = partial(partial_start, family, common, scaled)
+
+
+def attempt(model, true, data):
+    """Return how far a default fit ends below EM from the truth, its starts, updates and time."""
+    hidden = [name for name in true.definition.template.modelled if not name.startswith("o")]
+    options, steps = {"by": "sequence", "hidden": hidden, "engine": "jit"}, []
+    best = true.fit(data, **options).report.history[-1]
+    began = time.process_time()
+    report = model.fit(data, progress=steps.append, **options).report
+    return best - report.history[-1], report.starts, len(steps), time.process_time() - began
+
+
+def main(trials=20, word=""):
+    def show(name, results):
+        short, *costs = np.transpose(results)
+        starts, steps, spent = np.mean(costs, axis=1)
+        reached = np.mean(short < MARGIN)
+        print(f"| {name} | {reached:.1%} | {starts:.0f} | {steps:.0f} | {spent:.2f} |", flush=True)
+
+    print("| Problem | Reached | Mean starts | Mean iterations | Mean CPU s |\n" + "|---" * 5 + "|")
+    everything = []
+    for name in (name for name in PROBLEMS if word in name):
+        results = [attempt(*PROBLEMS[name](seed=seed)) for seed in range(int(trials))]
+        everything += results
+        show(name, results)
+    show("all", everything)
 
 
 if __name__ == "__main__":

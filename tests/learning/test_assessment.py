@@ -129,3 +129,81 @@ def test_after_maximize_only_theta_is_free():
     assert errors["cov"].tolist() == [0, 0]
     assert pickle.loads(pickle.dumps(model)).n_parameters == 1
     assert model.fit(data).n_parameters == 7
+
+
+def test_maximize_follows_the_weights_of_an_end():
+    def build(theta):
+        (q,) = theta
+        state = dagmm.Categorical(2, end={0: q})
+        params = {START: [1, 0], MOVE: [[1 - q, q], [0, 1]], EMIT: [[1.0], [1.0]]}
+        return dagmm.Model(HMM, {"s": state, "o": 1}, params)
+
+    data, rows = [np.zeros(length, int) for length in (3, 9, 4, 14)], 30
+    model = dagmm.maximize(build, [0.5], data)
+    q = len(data) / rows
+    assert model.report.theta == pytest.approx([q], rel=1e-5)
+    error = model.standard_errors(data)[MOVE][0, 1]
+    assert error == pytest.approx(np.sqrt(q * (1 - q) / rows), rel=1e-3)
+
+
+def test_maximize_follows_an_argument_of_a_family():
+    class Shifted(dagmm.Poisson):
+        def __init__(self, extra):
+            super().__init__()
+            self.extra = extra
+
+        def natural(self, params):
+            return super().natural({"rate": params["rate"] + self.extra})
+
+    def build(theta):
+        return dagmm.Model("P(o[t])", {"o": Shifted(theta[0])}, {"P(o[t])": {"rate": 1}})
+
+    assert dagmm.maximize(build, [1], [3, 4, 8]).report.theta == pytest.approx([4], rel=1e-5)
+
+
+@pytest.mark.parametrize("conditions", [(0, 0, 0), (0, 0, 2), (0, 1, 2)])
+def test_select_ranks_autoregressions_as_if_all_were_conditioned_alike(conditions):
+    data = np.random.default_rng(0).normal(size=400)
+    for t in range(1, 400):
+        data[t] += 0.35 * data[t - 1]
+
+    def ranked(conditions):
+        models = [
+            dagmm.Model(
+                f"{MOVE} P(o[t] | s[t]{lags})", {"s": 2, "o": dagmm.Gaussian()}, {}, {"o": n}
+            )
+            for lags, n in zip(["", ", o[t-1]", ", o[t-1], o[t-2]"], conditions, strict=True)
+        ]
+        return dagmm.select(models, data, prior=0, restarts=2, max_iter=20).report.candidates
+
+    found, expected = ranked(conditions), ranked((2, 2, 2))
+    assert found[0].name == 1
+    assert [(c.name, c.score, c.n_parameters) for c in found] == [
+        (c.name, pytest.approx(c.score), c.n_parameters) for c in expected
+    ]
+    for candidate in found:
+        assert candidate.model.definition.template.condition_on == {"o": conditions[candidate.name]}
+        assert np.isfinite(candidate.model.log_likelihood(data))
+
+
+def test_an_unknown_option_is_named():
+    model, data = hmm(dagmm.Poisson(), {"rate": [1, 5]}), [1, 2, 7]
+    for call in (
+        lambda: model.fit(data, max_itr=3),
+        lambda: dagmm.select([model], data, max_itr=3),
+        lambda: dagmm.maximize(lambda theta: model, [1], data, max_itr=3),
+    ):
+        with pytest.raises(dagmm.ParameterError, match=r"no option 'max_itr'.*max_iter"):
+            call()
+
+
+def test_standard_errors_are_refused_away_from_a_maximum():
+    with pytest.raises(dagmm.ParameterError, match="Fit the model"):
+        hmm(dagmm.Gaussian(), {"mean": [1, 3], "cov": [1, 1]}).standard_errors(regimes()[1])
+
+
+def test_an_estimate_on_a_bound_has_no_standard_error():
+    data = [0, 0, 0, 1]
+    model = dagmm.Model("P(o[t])", {"o": 3}).fit(data, prior=0)
+    expected = [np.sqrt(3 / 64), np.sqrt(3 / 64), np.nan]
+    assert_allclose(model.standard_errors(data)["P(o[t])"], expected, rtol=1e-3)

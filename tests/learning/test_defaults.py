@@ -108,7 +108,7 @@ def test_a_topology_survives_fitting(method, move):
 def test_restarts_escape_a_bad_start_and_keep_what_is_frozen():
     _, data = regimes()
     start = hmm(dagmm.Gaussian(), {"mean": [2, 2], "cov": [1, 1]})
-    once = start.copy().fit(data, freeze=[MOVE, (EMIT, "cov")])
+    once = start.copy().fit(data, freeze=[MOVE, (EMIT, "cov")], restarts=1)
     again = once.copy().fit(data, restarts=3)
     assert once.params[EMIT]["mean"].std() < 1e-6
     assert_allclose(np.sort(again.params[EMIT]["mean"]), [0, 4], atol=0.2)
@@ -196,3 +196,23 @@ def test_earlier_calls_do_not_change_a_fit():
     on_numpy = flat(model.copy().fit(values, engine="einsum"))
     model.copy().fit(values, engine="jit")
     assert np.array_equal(flat(model.fit(values)), on_numpy)
+
+
+def test_one_value_whose_square_no_float_holds_is_refused_wherever_it_is():
+    values = regimes(5000)[1]
+    values[2501] = 1e200
+    with pytest.raises(dagmm.DataError, match="Rescale"):
+        dagmm.zoo.standard(2, dagmm.Gaussian()).fit(values)
+
+
+def test_a_stray_input_leaves_a_logit_its_slope_or_is_refused():
+    def slope(stray):
+        rng = np.random.default_rng(0)
+        u = rng.normal(size=500)
+        data = {"u": np.append(u, stray), "o": np.append(rng.logistic(2 * u) > 0, 1)}
+        model = dagmm.Model("P(o[t] | u[t])", {"u": dagmm.Input()}).fit(data)
+        return model.params["P(o[t] | u[t])"]["slope"][1, 0]
+
+    assert slope(1e5) == pytest.approx(slope(5), rel=1e-3)
+    with pytest.raises(dagmm.DataError, match="t=500, over a million"):
+        slope(1e9)

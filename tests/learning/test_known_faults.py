@@ -204,3 +204,43 @@ def test_a_family_that_ignores_a_tie_or_a_freeze_is_refused():
         model.fit(counts, freeze=[EMIT])
     with pytest.raises(dagmm.Unsupported, match="tied or frozen"):
         model.tie(EMIT, across="s").fit([*counts, 0], soft={"s": [[1, 0], [0, 1]] * 3 + [[1, 1]]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        (f"{MOVE} P(x[t] | s[t]) P(o[t] | s[t], x[t])", dagmm.Gaussian()),
+        (f"{MOVE} P(o[t] | s[t], x[t])", dagmm.Input()),
+        (f"P(s[t] | s[t-1], x[t-1]) P(x[t] | s[t]) {EMIT}", dagmm.Gaussian()),
+    ],
+)
+def test_a_real_parent_cannot_be_hidden(formula, family):
+    model = dagmm.Model(formula, {"s": 2, "x": family, "o": dagmm.Gaussian()})
+    with pytest.raises(dagmm.DagmmError, match="'x'"):
+        model.fit({"x": regimes()[1], "o": regimes(seed=1)[1]}, hidden=["x"])
+
+
+@pytest.mark.parametrize(
+    "formula", [f"{HMM} P(x[t] | s[t])", f"{HMM} P(x[t] | s[t], x[t-1], o[t])"]
+)
+def test_a_hidden_real_variable_that_no_data_depends_on_changes_nothing(formula):
+    data = {"x": regimes(seed=1)[1], "o": regimes()[1]}
+    model = dagmm.Model(formula, {"s": 2, "x": dagmm.Gaussian(), "o": dagmm.Gaussian()})
+    alone = dagmm.zoo.standard(2, dagmm.Gaussian()).fit(data["o"])
+    model.fit(data, hidden=["x"])
+    assert model.report.log_likelihood == pytest.approx(alone.report.log_likelihood, abs=1e-3)
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e15, 9.97e36, -1e140])
+@pytest.mark.parametrize("place", [0, 150])
+@pytest.mark.parametrize("prior", [0, None])
+def test_a_huge_value_never_makes_the_objective_fall(huge, place, prior):
+    path, values = regimes(300, (0, 4, 8), (1, 1, 1))
+    values[place] = huge
+    model = dagmm.zoo.standard(3, dagmm.Gaussian()).fit({"s": path, "o": values}, prior=prior)
+    for state in {0, 1, 2} - {path[place]}:
+        own = values[path == state]
+        assert model.params[EMIT]["mean"][state] == pytest.approx(own.mean(), abs=1e-9)
+        assert model.params[EMIT]["cov"][state] == pytest.approx(own.var(), rel=0.01)
+    assert_rising(model.fit(values, prior=prior).report.history)
+    assert model.report.converged

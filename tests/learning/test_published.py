@@ -4,6 +4,7 @@ import runpy
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -73,6 +74,18 @@ def test_hamilton(real_data):
     assert hamilton.build(HAMILTON).log_likelihood(data) == pytest.approx(-181.26339, abs=1e-5)
     model = dagmm.maximize(hamilton.build, [0.7, 0.2, -0.5, 1, 0, 0, 0, 0, 0], data)
     assert_allclose(model.report.theta, HAMILTON, atol=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_three_regimes_of_the_federal_funds_rate(real_data, seed):
+    data = pd.read_csv(real_data / "fedfunds" / "fedfunds.csv").iloc[3:].fillna(0)
+    rate = "P(rate[t] | s[t], rate[t-1], gap[t], inflation[t])"
+    variables = {"s": 3, "rate": dagmm.Gaussian(), "gap": dagmm.Input(), "inflation": dagmm.Input()}
+    model = dagmm.Model(
+        f"P(s[t] | s[t-1]) {rate}", variables, {"P(s[0])": "stationary"}, {"rate": 1}
+    )
+    model.tie(rate, parameter="cov", across="s").fit(data, prior=0, seed=seed)
+    assert model.log_likelihood(data) == pytest.approx(-180.805621, abs=1e-4)
 
 
 def test_elk(real_data):

@@ -1,0 +1,133 @@
+"""Climbing from one start after another, each only for as long as it may still win."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.definition import Definition
+from dagmm.learning.blocks import Block
+from dagmm.learning.labelling import Style
+from dagmm.learning.problem import Problem
+from dagmm.learning.report import Trial
+from dagmm.learning.run import Run, Watcher
+from dagmm.learning.source import Source
+
+DROPPED = "dropped"
+JOINED = "joined"
+_ITERATIONS = 100  # by then a trial is creeping, and only the winner needs to finish
+_PLAIN_UPDATES = 8  # after which the path of EM is smooth enough to extrapolate
+_GAIN = 1e-5  # for each row: a trial has converged when an update gains less
+_LEAST_ITERATIONS = 4  # the first gains say more about the guess than about where it leads
+_HOPE = 50  # a trial goes on while this many more gains like its last would make it the best
+_NEAR = 0.02  # the share of the expected counts in which two climbs to one optimum may differ
+_AHEAD = 3.0  # a run is closing in when this many more gains, of at most as many nats, would do
+_RIVAL = 25.0  # nats; optima this close are ways of fitting the noise, of which there may be many
+# A race is over when so many guesses have reached the record, or so many in a row for each unknown
+# have not bettered it: with no rival, with one, and with one in a regression, whose best optimum
+# may draw only one guess in six.
+_EASY, _RUGGED, _RUGGED_LINES = (3, 7), (3, 12), (18, 28)
+
+
+class Rules(NamedTuple):
+    """How every start is climbed: what a `Problem` needs besides data, and whether EM may leap."""
+
+    blocks: list[Block]
+    engine: str
+    viterbi: bool
+    max_iter: int
+    leaps: bool
+
+
+@dataclass
+class Race:
+    """Trials on one body of data.
+
+    Attributes:
+        record: the leader's objective, less any charge for collapsed states.
+        scores: the same for every trial.
+        opening: the same for the first start, before any update.
+        margin: objectives closer than this are taken for one optimum.
+        recurrences: how many guesses have reached the record.
+        waited: how many guesses have been tried since it was set.
+        optima: the objective, score and fingerprint at the end of each full climb.
+    """
+
+    trials: list[Trial] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    leader: Run | None = None
+    record: float = -np.inf
+    opening: float = -np.inf
+    margin: float = 0.0
+    recurrences: int = 0
+    waited: int = 0
+    optima: list[tuple[float, float, Floats]] = field(default_factory=list)
+
+    def enter(
+        self, start: Definition, style: Style, source: Source, rules: Rules, watch: Watcher
+    ) -> None:
+        """Climb from a start, and make it the leader if it ends highest."""
+        problem = Problem(source, rules.blocks, rules.engine, rules.viterbi)
+        rows = int(source.bounds[-1])
+        tol = _GAIN * max(rows, 100)
+        self.margin = 30 * tol + 0.05  # what a creeping climb may still have to gain
+        run = Run(start)
+        most, plain = min(rules.max_iter, _ITERATIONS), _PLAIN_UPDATES if rules.leaps else np.inf
+        run.iterate(problem, most, tol, watch, plain, self._verdict)
+        score = self._destination(run) if run.reason == JOINED else None
+        if score is None:
+            score = run.objective - problem.windfall(run.definition, run.last)
+            if run.reason != DROPPED:
+                self.optima.append((run.objective, score, _fingerprint(run)))
+        self.trials.append(Trial(style.value, run.objective, len(run.history), run.reason, rows))
+        self.opening = self.opening if self.scores else run.history[0] + score - run.objective
+        self.scores.append(score)
+        lead = score - self.record
+        if lead > self.margin:
+            self.recurrences, self.waited = 1, 0
+        elif style is not Style.SPLIT:  # which starts beside the leader, so proves little
+            self.recurrences, self.waited = (
+                self.recurrences + (lead > -self.margin),
+                self.waited + 1,
+            )
+        if lead > 1e-3:
+            self.leader, self.record = run, score
+
+    def settled(self, size: float, regression: bool) -> bool:
+        """Tell whether more starts are unlikely to find a higher optimum.
+
+        `size` is 1 for one hidden variable of few states, and more for a larger model.
+        """
+        rivals = any(self.margin < self.record - score < _RIVAL for score in self.scores)
+        enough, patience = (_EASY, _RUGGED, _RUGGED_LINES)[rivals * (1 + regression)]
+        return self.recurrences >= enough or self.waited >= patience * max(size, 1)
+
+    def _verdict(self, run: Run) -> str | None:
+        if len(run.history) > 1 and self._destination(run) is not None:
+            return JOINED
+        if len(run.history) < _LEAST_ITERATIONS:
+            return None
+        return DROPPED if run.objective + _HOPE * run.gain < self.record else None
+
+    def _destination(self, run: Run) -> float | None:
+        """Return the score of an optimum already found that the run is closing in on."""
+        ahead = _AHEAD * min(run.gain, _AHEAD)
+        for objective, score, fingerprint in self.optima:
+            if 0 <= objective - run.objective < max(ahead, self.margin):
+                own = _fingerprint(run)
+                # Roots show a difference in a rare state, which the share of all counts does not.
+                roots = abs(np.sqrt(own) - np.sqrt(fingerprint))
+                if abs(own - fingerprint).sum() < _NEAR * own.sum() and roots.max() < 1:
+                    return score
+        return None
+
+
+def _fingerprint(run: Run) -> Floats:
+    """Return the expected counts of labels and components, sorted so that names do not matter."""
+    statistics = run.last.statistics.values() if run.last else ()
+    counts = [found["counts"] for found in statistics if "counts" in found]
+    counts += [found["zz"][..., 0, 0] for found in statistics if "zz" in found]
+    return np.concatenate([[], *(np.sort(own, axis=None) for own in counts)])

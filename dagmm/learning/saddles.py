@@ -1,0 +1,78 @@
+"""Recognising a fit that has stopped on a saddle, where EM cannot part states that are alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dagmm.arrays import Floats
+from dagmm.data.dataset import Dataset
+from dagmm.definition import Definition
+from dagmm.families import GaussianMixture, flatten
+from dagmm.graph import Factor
+from dagmm.learning.labelling import outputs
+from dagmm.learning.rows import Positions
+from dagmm.learning.starts import randomize
+
+_SAMPLE_ROWS = 64
+_ALIKE = 0.05  # nats a row; EM leaves a saddle so slowly that states may stop this far apart
+
+
+def on_saddle(
+    dataset: Dataset, definition: Definition, unknown: list[str], unused: dict[str, list]
+) -> bool:
+    """Tell whether two states in use, or two components, are alike though free to differ."""
+    found = list(_twins(dataset, definition, unknown, unused))
+    if not any(pairs.any() for pairs in found):
+        return False
+    # Those that are alike under random parameters too are tied or frozen so.
+    bound = _twins(dataset, randomize(definition, 0), unknown, unused)
+    return any((pairs & ~fixed).any() for pairs, fixed in zip(found, bound, strict=True))
+
+
+def _twins(
+    dataset: Dataset, definition: Definition, unknown: list[str], unused: dict[str, list]
+) -> Iterator[np.ndarray]:
+    """Yield a mask of the alike pairs of each variable's states, and of mixtures' components."""
+    positions = Positions(definition, dataset)
+    for name in unknown:
+        used = [
+            label not in unused.get(name, ()) for label in definition.families[name].labels or ()
+        ]
+        profiles = [
+            np.moveaxis(_profile(positions, factor), axis, 0)[used].reshape(sum(used), -1)
+            for factor in outputs(definition, name, dataset.columns)
+            for axis, parent in enumerate(definition.discrete_parents(factor))
+            if parent.name == name
+        ]
+        if profiles:
+            yield np.all([_alike(profile) for profile in profiles], axis=0)
+    for name in dataset.columns.keys() & definition.template.modelled:
+        if isinstance(definition.families[name], GaussianMixture):
+            each = _profile(positions, definition.template.main_factor(name), components=True)
+            yield np.array([_alike(parts) for parts in each])
+
+
+def _profile(positions: Positions, factor: Factor, components: bool = False) -> Floats:
+    """Return numbers for each configuration whose mean difference is about that of log densities.
+
+    With `components`, a mixture's are (configurations, components, rows).
+    """
+    definition = positions.definition
+    family, leading = definition.families[factor.name], definition.leading_shape(factor)
+    params = definition.params[factor]
+    if definition.is_table(factor):
+        return params["table"] * definition.size(factor.name)
+    _, values, inputs = positions.sample(factor, np.arange(positions.dataset.rows), _SAMPLE_ROWS)
+    prepared = family.prepare(flatten(params, leading))
+    if components and isinstance(family, GaussianMixture):
+        return family.component_densities(prepared, values, inputs)
+    logs = family.log_density(prepared, values, inputs).clip(-1e300)
+    return np.moveaxis(logs, 0, -1).reshape(*leading, -1)
+
+
+def _alike(profiles: Floats) -> np.ndarray:
+    # A column of log densities may hold an outlier's, which no two states agree on.
+    gaps = np.array([abs(profiles - one).clip(None, len(one) ** 0.5).mean(1) for one in profiles])
+    return np.triu(gaps < _ALIKE, 1)
