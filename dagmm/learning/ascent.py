@@ -23,9 +23,7 @@ from dagmm.learning.starts import revived
 from dagmm.learning.surprises import surprising_rows
 
 _SURPRISING_ANCHORS, _LABELLED_ANCHORS = 8, 2  # an excerpt has ten runs that are placed on purpose
-_MOST_ROUNDS = (
-    4  # the strangest rows may hide the next strangest, but each round reads all the data
-)
+_MOST_ROUNDS = 4  # strange rows may hide less strange ones, but each round reads all the data
 _WORTH_A_PASS = 20.0  # nats; a model gains less than this just by adapting to another excerpt
 
 
@@ -87,26 +85,29 @@ class Ascent:
 
     def _with_rare_states(self, best: Definition, excerpt: Excerpt) -> Definition:
         """Search again with the rows that surprise the best start, for as long as that helps."""
-        blocks = self.problem.blocks
         anchors: Ints = np.empty(0, np.int64)
+        searched, record = excerpt, -np.inf
         for _ in range(_MOST_ROUNDS):
-            best = revived(best, blocks, [factor for block in blocks for factor in block.leading])
+            best = revived(best, self.problem.blocks)
             rows = surprising_rows(best, self.source, excerpt, self.problem.engine)
+            rows = rows[~np.isin(rows, searched.rows)]
             if not len(rows):
                 break
             anchors = np.append(rows, anchors)[:_SURPRISING_ANCHORS]
-            excerpt = self._excerpt(anchors)
-            race = self._explore(excerpt, definition=best, redraw=True, polish=True)
+            searched = self._excerpt(anchors)
+            race = self._explore(searched, definition=best, redraw=True, polish=True)
             if not race.leader or race.record < race.opening + _WORTH_A_PASS:
                 break
             # That excerpt makes too much of the rare rows, so the whole data has the last word.
             self.races.append(final := Race())
             for style, start in (Style.SPLIT, race.leader.definition), (Style.GIVEN, best):
-                final.enter(start, style, self.source, self.search.rules, self.watch)
+                possible = revived(start, self.problem.blocks)
+                final.enter(possible, style, self.source, self.search.rules, self.watch)
             assert final.leader
             best = final.leader.definition
-            if final.scores[0] < final.record - final.margin:
+            if final.record < record + _WORTH_A_PASS:
                 break
+            record = final.record
         return best
 
     def _explore(self, excerpt: Excerpt, **changes: Any) -> Race:

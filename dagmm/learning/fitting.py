@@ -145,15 +145,14 @@ def _finish(
     """Climb on the whole data. Zeros that an earlier fit left give way to a prior, or to data."""
     blocks = problem.blocks
     if not run.history:
-        smoothed = [f for block in blocks if block.prior.weight.any() for f in block.leading]
-        run.definition = revived(run.definition, blocks, smoothed)
+        run.definition = revived(run.definition, [b for b in blocks if b.prior.weight.any()])
     elif len(run.history) >= max_iter and not 0 <= run.gain < tol:
         run.reason = ITERATION_CAP
         return
     try:
         proceed(run, problem, max_iter, tol, watch)
     except ImpossibleEvidence:
-        softened = revived(run.definition, blocks, [f for block in blocks for f in block.leading])
+        softened = revived(run.definition, blocks)
         if softened is run.definition or run.history:
             raise
         run.definition = softened

@@ -73,6 +73,4 @@ def _profile(positions: Positions, factor: Factor, components: bool = False) -> 
 
 
 def _alike(profiles: Floats) -> np.ndarray:
-    # A column of log densities may hold an outlier's, which no two states agree on.
-    gaps = np.array([abs(profiles - one).clip(None, len(one) ** 0.5).mean(1) for one in profiles])
-    return np.triu(gaps < _ALIKE, 1)
+    return np.triu([abs(profiles - one).mean(1) < _ALIKE for one in profiles], 1)

@@ -88,10 +88,8 @@ class Search:
             factors = [f for b in self.rules.blocks for f in b.leading if not self._frozen(b, f)]
             labeller = Labeller(positions, self._guessed(factors, dataset), self.rng)
         for style, labels in self._guesses(labeller, first):
-            yield (
-                style,
-                start(labels, self.unknown, keep=style not in _FROM_BEST and not self.redraw),
-            )
+            keep = not (self.redraw or style in _FROM_BEST)
+            yield style, start(labels, self.unknown, keep)
 
     def _guesses(
         self, labeller: Labeller, first: dict[str, Ints]

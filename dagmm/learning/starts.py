@@ -92,10 +92,10 @@ def estimate(
     return _install(definition, blocks, fresh)
 
 
-def revived(definition: Definition, blocks: list[Block], factors: Collection[Factor]) -> Definition:
-    """Put a little mass in the zeros that an earlier fit left in these tables."""
+def revived(definition: Definition, blocks: list[Block]) -> Definition:
+    """Put a little mass in the zeros that an earlier fit left in the tables of these blocks."""
     fresh = {}
-    for factor in factors:
+    for factor in (factor for block in blocks for factor in block.leading):
         table = definition.params[factor].get("table")
         if table is not None and not table.all(where=definition.support(factor)):
             fresh[factor] = _from_weights(definition, factor, table + 1e-9)
