@@ -18,6 +18,7 @@ from dagmm.learning.source import Source
 
 DROPPED = "dropped"
 JOINED = "joined"
+PROGRESS = 1.0  # nats; a smaller gain is kept, but is no reason to search for longer
 _ITERATIONS = 100  # by then a trial is creeping, and only the winner needs to finish
 _PLAIN_UPDATES = 8  # after which the path of EM is smooth enough to extrapolate
 _GAIN = 1e-5  # for each row: a trial has converged when an update gains less
@@ -87,7 +88,7 @@ class Race:
         self.scores.append(score)
         lead = score - self.record
         if lead > self.margin:
-            self.recurrences, self.waited = 1, 0
+            self.recurrences, self.waited = 1, 0 if lead > PROGRESS else self.waited + 1
         elif style is not Style.SPLIT:  # which starts beside the leader, so proves little
             self.recurrences, self.waited = (
                 self.recurrences + (lead > -self.margin),

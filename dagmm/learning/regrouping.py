@@ -17,6 +17,7 @@ _MOST_MOVES = 3  # data that no model fits, such as heavy tails, suggests a spli
 _LEAST_GAIN = 5.0  # nats; the best of many splits of pure noise seldom gains this much
 _TRUST = 0.5  # the share of a merge's cost that counts, as EM wins some of it back
 _WINDOWS = (1, 5, 15)  # rows averaged, to show states that overlap but last
+_FEW = 5  # rows; more than these soon show their own spread
 _GROWTH = 1.25  # from one tried size of a split's smaller part to the next
 
 
@@ -88,8 +89,8 @@ def _split(rows: Rows, times: Ints, lasting: bool) -> tuple[float, Ints]:
     cross = (follows.sum() - stay_low - stay_high) / 2
     telling = _coin(stay_low, cross) + _coin(stay_high, cross)
     telling += _coin(*sides(tally(bins[:, ~follows])))
-    width = values.shape[1]
-    gains = _fit(low, width) + _fit(high, width) - _fit(terms.sum(0), width) - telling
+    typical = np.square(1.5 * np.median(abs(values), axis=0))  # the variance, if they are normal
+    gains = _fit(low, typical) + _fit(high, typical) - _fit(terms.sum(0), typical) - telling
     best, cut = np.unravel_index(gains.round(3).argmax(), gains.shape)
     return float(gains[best, cut]), min(np.split(orders[best], [cuts[cut + 1]]), key=len)
 
@@ -113,7 +114,7 @@ def _orders(points: Floats, lasting: bool) -> Ints:
             both = sums[width:] - sums[:-width]
         centred = both[:, :-2] - both[:, :-2].mean(0)
         scores += [centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1], both[:, -2]]
-    return np.argsort(np.round([*scores, both[:, -1]], 6), kind="stable")
+    return np.argsort(np.round([*scores, both[:, -1]], 6))
 
 
 def _merge_costs(rows: Rows, labels: Ints, count: int, lasting: bool) -> Floats:
@@ -122,6 +123,8 @@ def _merge_costs(rows: Rows, labels: Ints, count: int, lasting: bool) -> Floats:
     sizes, symbols = members.sum(1), members @ rows.symbols
     means = members @ rows.values / sizes.clip(1)[:, None]
     scatter = members @ (np.square(rows.values - means[labels]) + rows.grain)
+    variances = (scatter / sizes.clip(1)[:, None])[sizes > 0]
+    scatter += _lent(sizes, np.median(variances, axis=0))
     alone = _normal(sizes, scatter) - _multinomial(sizes, symbols)
     moves = members[:, :-1] @ members[:, 1:].T * lasting
     stays, costs = moves.diagonal(), np.empty((count, count))
@@ -138,11 +141,17 @@ def _merge_costs(rows: Rows, labels: Ints, count: int, lasting: bool) -> Floats:
     return costs.round(3)
 
 
-def _fit(sums: Floats, width: int) -> Floats:
+def _fit(sums: Floats, typical: Floats) -> Floats:
     """Return the log-likelihood of rows from their count, sums, sums of squares and symbols."""
+    width = len(typical)
     count, first, second, symbols = np.split(sums, [1, 1 + width, 1 + 2 * width], axis=-1)
-    scatter = np.maximum(second - first**2 / count, 1e-12 * second)
+    scatter = np.maximum(second - first**2 / count, 1e-12 * second) + _lent(count[..., 0], typical)
     return _normal(count[..., 0], scatter) - _multinomial(count[..., 0], symbols)
+
+
+def _lent(count: Floats, typical: Floats) -> Floats:
+    """Return scatter for a few rows, which would otherwise gain just by being few."""
+    return ((count > 0) * np.minimum(_FEW / count.clip(1), 1) ** 4)[..., None] * typical
 
 
 def _normal(count: Floats, scatter: Floats) -> Floats:

@@ -19,7 +19,7 @@ from dagmm.graph import Factor
 from dagmm.learning.blocks import Block
 from dagmm.learning.components import component_splits
 from dagmm.learning.labelling import Labeller, Style, outputs
-from dagmm.learning.race import Race, Rules
+from dagmm.learning.race import PROGRESS, Race, Rules
 from dagmm.learning.rows import Positions
 from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Local
@@ -100,13 +100,13 @@ class Search:
         regression = any(self.definition.real_parents(factor) for factor in factors)
         symbolic = all(self.definition.families[factor.name].discrete for factor in factors)
         opening, later = _FOR_LINES if regression else _FOR_SYMBOLS if symbolic else _FOR_POINTS
-        styles = chain(opening, cycle(later))
         size = sum(max(self.definition.size(name) / _FEW_STATES, 1) for name in self.unknown)
+        styles = chain(opening, cycle(later))
         tried = [first]
         best: dict[str, Ints] = {}
         splits: list[dict[str, Ints]] = []
         while True:
-            if race.leader and race.record > studied + race.margin:
+            if race.leader and race.record > studied + max(race.margin, PROGRESS):
                 # The likeliest labels would cut overlapping states short, and so suggest splits.
                 leader, studied = race.leader.definition, race.record
                 arguments = labeller.dataset, names, self.rng, self.rules.engine

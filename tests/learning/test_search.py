@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dagmm
 from dagmm import zoo
 from dagmm.learning import source
+from dagmm.learning.regrouping import Rows, regroupings
 from tests.benchmarks import starts
 from tests.learning.models import EMIT, HMM, MOVE, START, flat, hmm, regimes, two_coins
 
@@ -134,3 +135,15 @@ def test_stray_values_do_not_hide_a_rare_state_in_long_data():
     values[outside[[100, 12_000, 30_000]]] = rng.normal(-900, 1, 3)
     model = zoo.standard(5, dagmm.Gaussian()).fit(values)
     assert_allclose(np.sort(model.params[EMIT]["mean"]), [-900, 0, 4, 8, 14], atol=1.5)
+
+
+def test_only_a_state_of_two_kinds_of_rows_is_split():
+    rng = np.random.default_rng(0)
+    path = rng.integers(4, size=100).repeat(20)
+    values = rng.normal(6 * np.eye(4)[path])
+    rows = Rows(values, np.full(values.shape, 1e-8), values[:, :0])
+    assert regroupings(rows, path, 4) == []
+    # States 0 and 1 share a label, while state 3 has two.
+    muddled = np.where((path == 3) & (rng.random(2000) < 0.5), 1, np.where(path == 1, 0, path))
+    (mended,) = regroupings(rows, muddled, 4)
+    assert np.sort(np.bincount(4 * mended + path))[-4:].sum() > 1900  # cuts lie on a coarse grid
