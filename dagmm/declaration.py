@@ -83,4 +83,4 @@ def forget_data(definition: Definition) -> Definition:
         if isinstance(family, Categorical) and not family.closed and name not in fixed:
             families[name] = copy(family)
             families[name].labels = None
-    return replace(definition, families=families, params={}, frozen={})
+    return replace(definition, families=families, params={}, frozen={}, hidden=frozenset())

@@ -60,11 +60,11 @@ class Definition:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "memo": {}}
 
-    def built(self, build: Callable[[Floats], Definition], theta: Floats) -> Definition:
-        """Return a copy that knows it is `build(theta)`. Only `theta` survives pickling."""
+    def built(self, build: Callable[[Floats], Definition] | None, theta: Floats) -> Definition:
+        """Return a copy that knows it is `build(theta)`. Only `theta` survives saving."""
         twin = replace(self)
         object.__setattr__(twin, "theta", theta.copy())
-        twin.memo["build"] = build
+        twin.memo.update({"build": build} if build else {})
         return twin
 
     def size(self, name: str) -> int:
@@ -119,7 +119,11 @@ class Definition:
         """
         parents = self.discrete_parents(factor)
         own = [ref for ref in parents if ref.name == factor.name]
-        if not own or array.shape != (self.size(factor.name),) * 2:
+        if (
+            not own
+            or not self.families[factor.name].discrete
+            or array.shape != (self.size(factor.name),) * 2
+        ):
             return array
         now = factor.child.at or 0
         previous = min(

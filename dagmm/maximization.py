@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -56,6 +57,8 @@ def maximize(
     search, run = Parametrised(definition, theta.astype(float), dataset, engine), Run(first)
     with Progress(progress) as watch:
         search.climb(run, max_iter, tol, watch)
-    model = Model.from_definition(definition(search.theta.copy()).built(definition, search.theta))
+    hidden = frozenset(first.template.modelled).difference(dataset.columns)
+    best = replace(definition(search.theta.copy()), hidden=hidden)
+    model = Model.from_definition(best.built(definition, search.theta))
     model.report = run.report(dataset.columns, "direct", theta=search.theta)
     return model

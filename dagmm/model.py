@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -142,7 +141,7 @@ class Model:
         ties and stationary starts.
         """
         if not params:
-            return self.from_definition(replace(forget_data(self.definition), hidden=frozenset()))
+            return self.from_definition(forget_data(self.definition))
         model = self.from_definition(self.definition)
         model.report = self.report
         return model
@@ -383,14 +382,11 @@ class Model:
 
             definition, source = cluster.prepare_fit(self.definition, data, client, given)
         try:
-            self._adopt(*learning.fit(definition, source, **options))
+            self.definition, self.report = learning.fit(definition, source, **options)
         except learning.Interrupted as stop:
-            self._adopt(stop.definition, stop.report)
+            self.definition, self.report = stop.definition, stop.report
             raise
         return self
-
-    def _adopt(self, definition: Definition, report: Report) -> None:
-        self.definition, self.report = replace(definition, hidden=frozenset(report.hidden)), report
 
     @property
     def n_parameters(self) -> int:
@@ -422,7 +418,7 @@ class Model:
 
     def _as_fitted(self, options: DataOptions) -> DataOptions:
         """Keep hidden what the fit had hidden, though a decoded column may now have its name."""
-        given = options.get("hidden")
+        given: Any = options.get("hidden")
         names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
         if given is None:
             return {**options, "hidden": sorted(self.definition.hidden)}

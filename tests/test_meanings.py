@@ -108,6 +108,34 @@ def test_a_square_mask_is_about_the_previous_state(parents):
     assert np.diff(states).min() == 0 < np.diff(states).max()
 
 
+def test_square_priors_and_frozen_masks_are_about_the_previous_state_too():
+    model, key = zoo.output_dependent(2, 2).randomize(0), "P(s[t] | s[t-1], o[t-1])"
+    data, stays = [0, 1, 1, 0, 1], np.eye(2, dtype=bool)
+    sticky = model.copy().fit(data, prior={key: 1e6 * stays}, max_iter=1).params[key]
+    assert_allclose(sticky.diagonal(0, 0, 2), 1, atol=1e-4)
+    moved = model.copy().fit(data, freeze=[(key, [[1, 1], [0, 0]])], max_iter=1).params[key]
+    assert_array_equal((moved == model.params[key]).all(2), [[True, True], [False, False]])
+
+
+def test_a_partial_start_is_named_by_every_query():
+    model = zoo.standard(2, dagmm.Gaussian()).randomize(0)
+    del model.params["P(o[t] | s[t])"]
+    model.params["P(o[t] | s[t])"] = {"mean": [0, 1]}
+    for call in (lambda: model.smooth([0.5]), lambda: model.sample(2), model.to_hmmlearn):
+        with pytest.raises(dagmm.ParameterError, match=r"'cov' of P\(o\[t\]"):
+            call()
+    with pytest.raises(dagmm.ParameterError, match="No parameters"):
+        model.unroll(2).query(["s[0]"], {"o[0]": 0.5})
+
+
+def test_a_saved_model_keeps_its_count_of_parameters(tmp_path):
+    def build(theta):
+        return dagmm.Model("P(o[t])", {"o": 3}, {"P(o[t])": [*[theta[0]] * 2, 1 - 2 * theta[0]]})
+
+    dagmm.maximize(build, [0.2], [0, 1, 2, 2]).save(tmp_path / "model.json")
+    assert dagmm.load(tmp_path / "model.json").n_parameters == 1
+
+
 def test_a_version_1_file_keeps_its_mask_on_the_last_parent(tmp_path):
     mask, path = np.triu(np.ones((2, 2), int)), tmp_path / "model.json"
     variables = {"s": dagmm.Categorical(2, allowed=mask[None]), "o": 2}
@@ -202,7 +230,7 @@ def test_an_input_may_be_missing_where_nothing_reads_it(factors, row, labels, en
         streamed = [stream.update(values)["s"] for values in gappy.to_dict("records")]
         assert_allclose(streamed, model.filter(whole, **options)["s"])
     gappy.loc[12, "u"] = np.nan
-    with pytest.raises(dagmm.DataError, match=r"'u' is missing at .*t=12, but it is an Input"):
+    with pytest.raises(dagmm.DataError, match=r"'u' is missing at .*t=12\), but it is an Input"):
         model.log_likelihood(gappy, **options)
 
 

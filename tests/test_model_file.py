@@ -132,6 +132,16 @@ def test_a_stored_version_1_file_still_loads(path):
     assert model.n_parameters == 2 + 3 + 1
 
 
+def test_version_2_opens(path):
+    model = dagmm.load(VERSION_1.with_name("version-2.json"))
+    # The first symbol, either move and the second symbol; and two angles from the uniform circle.
+    expected = np.log(0.5 * (0.75 * 0.5 + 0.25 * 0.75) / 360**2)
+    data = {"o": [1, 1], "a": [10, 350]}
+    assert model.log_likelihood(data) == pytest.approx(expected, rel=1e-12)
+    assert model.aic(data | {"s": [0, 0]}) == model.aic(data)
+    assert snapshot(reloaded(model, path)) == snapshot(model)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "error", "message"),
     [

@@ -60,8 +60,8 @@ class Resident:
         joined = delayed(_joined)(np.argsort(np.concatenate(places)), excerpt.bounds, *parts)
         return self.runner.map(function, [joined], *args)[0]
 
-    def labelled_rows(self, name: str) -> Ints:
-        found = zip(self.map(_labelled, name), self.routes.members, strict=True)
+    def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
+        found = zip(self.map(_found, which), self.routes.members, strict=True)
         parts = [rows + self.shifts[members[owners]] for (rows, owners), members in found]
         return np.sort(np.concatenate(parts))
 
@@ -95,6 +95,6 @@ def _joined(order: Ints, bounds: Ints, *parts: Mapping[str, np.ndarray]) -> Data
     return Dataset(bounds, columns, frozenset(n for n in columns if missing(columns[n]).any()))
 
 
-def _labelled(dataset: Dataset, name: str) -> tuple[Ints, Ints]:
-    rows = Local(dataset).labelled_rows(name)
+def _found(dataset: Dataset, which: str | Callable[[Dataset], Ints]) -> tuple[Ints, Ints]:
+    rows = Local(dataset).find_rows(which)
     return rows, np.searchsorted(dataset.bounds, rows, side="right") - 1

@@ -71,8 +71,9 @@ class Family:
     def __init_subclass__(cls) -> None:
         # An inherited expansion would describe the parent's density, not this one.
         own = vars(cls).keys()
-        if own & {"log_density", "statistics"} and "expansion" not in own:
-            cls.expansion = Family.expansion  # type: ignore[method-assign]
+        if own & {"log_density", "statistics"}:
+            for name in {"expansion", "exact_log_density"} - own:
+                setattr(cls, name, getattr(Family, name))
 
     # Declaration
 
@@ -124,6 +125,13 @@ class Family:
     def log_density(self, prepared: Any, values: Floats, inputs: Floats) -> Floats:
         """Return the log density of each row under each configuration, as (rows, C)."""
         raise self._lacks("log_density", "inference")
+
+    def exact_log_density(self, prepared: Any, values: Floats, inputs: Floats) -> Floats:
+        """Return `log_density` as arrays that sum to it, (any, rows, C), for huge values.
+
+        Override it to keep terms apart, where rounding their sum would hide how states differ.
+        """
+        return self.log_density(prepared, values, inputs)[None]
 
     def expansion(self, prepared: Any) -> Expansion | None:
         """Return the density in a form that can be compiled, for rows with no gap or input."""

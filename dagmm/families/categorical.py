@@ -80,7 +80,7 @@ class Categorical(Logit):
         return self._weights(weights, "end")
 
     def __repr__(self) -> str:
-        given = {"states": self.labels and list(self.labels)}
+        given: dict[str, Any] = {"states": self.labels and list(self.labels)}
         given |= {name: getattr(self, name) for name in ("allowed", "start", "end", "unknown")}
         given["auxiliary"] = self.auxiliary or None
         return f"Categorical({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params, Prior, first_row
 from dagmm.families.domains import Domain
-from dagmm.families.exponential import ExponentialFamily, for_rows, per_column
+from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
+from dagmm.families.poisson import saddle_point
 from dagmm.families.table import ratio
 
 MAX_SHAPE = 1e6
@@ -43,6 +44,15 @@ class Gamma(ExponentialFamily):
         positive = np.log1p(-zero) - gammaln(shape) - shape * np.log(scale)
         at_zero = np.log(zero) if self.zeros else zero
         return [np.zeros_like(shape), -1 / scale, shape - 1, positive, at_zero]
+
+    def sharp_density(self, params: Params) -> Callable[[Floats], Floats] | None:
+        shape, scale, zero = _unpack(params)
+
+        def log_density(x: Floats) -> Floats:
+            positive = saddle_point(shape, x / scale) + np.log(shape) - np.log(x) + np.log1p(-zero)
+            return np.where(x > 0, positive, np.log(zero))
+
+        return log_density if shape.max() > SHARP else None
 
     def estimate(self, *means: Floats) -> Params:
         from scipy.special import digamma, zeta

@@ -30,9 +30,7 @@ COVARIANCES = ("diag", "full", "spherical")
 NO_WEIGHT = 1e-250
 _NARROW = 0.1  # of the typical variance; the default prior would resist anything less
 _LUCKY_ROWS = 3  # for each parameter: about the most that chance puts on one line
-_ROUNDING = (
-    1e-10  # the error of a sum of squares, relative to it or to the variance it was taken at
-)
+_ROUNDING = 1e-10  # the error of a sum of squares, relative to it or to its variance
 
 
 class Gaussian(Family):
@@ -87,6 +85,9 @@ class Gaussian(Family):
 
     def log_density(self, prepared: Residuals, values: Floats, inputs: Floats) -> Floats:
         return prepared.by_row(values, inputs)
+
+    def exact_log_density(self, prepared: Residuals, values: Floats, inputs: Floats) -> Floats:
+        return prepared.exact_log_density(values, inputs)
 
     def expansion(self, prepared: Residuals) -> Expansion | None:
         return prepared.expansion()

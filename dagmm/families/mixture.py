@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dagmm import limbs
 from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError
 from dagmm.families.base import (
@@ -86,6 +87,12 @@ class GaussianMixture(Family):
             shares, largest = _shares(prepared, values[rows], inputs[rows])
             result[rows] = (np.log(shares.sum(1)) + largest).T
         return result
+
+    def exact_log_density(self, prepared: Prepared, values: Floats, inputs: Floats) -> Floats:
+        parts = prepared.parts.exact_log_density(values, inputs)
+        parts = parts.reshape(*parts.shape[:2], *prepared.log_weight.shape)
+        parts[-1] += prepared.log_weight
+        return limbs.eliminate(np.moveaxis(parts, -1, 1))
 
     def component_densities(self, prepared: Prepared, values: Floats, inputs: Floats) -> Floats:
         """Return each component's log density, without its weight, as (C, M, rows)."""

@@ -12,6 +12,7 @@ from dagmm.errors import Unsupported
 from dagmm.families import Categorical, Family
 from dagmm.graph import Factor, Ref
 from dagmm.model import Model
+from dagmm.parameters.shapes import require_set
 
 START, MOVES, EMISSION = "P(s[0])", "P(s[t] | s[t-1])", "P(o[t] | s[t])"
 
@@ -43,6 +44,7 @@ def standard_parts(model: Model, target: str) -> Standard:
             template.condition_on.values()
         )
         if standard and isinstance(states, Categorical):
+            require_set(model.definition, template.factors)
             params = model.params[emission]
             params = params if isinstance(params, dict) else {"table": params}
             return Standard(

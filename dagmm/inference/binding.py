@@ -12,7 +12,6 @@ from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
-from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref
 from dagmm.inference.absorption import absorptions
 from dagmm.inference.gaps import check_gaps, conditioned_rows, leading_gaps, scored, starts_late
@@ -26,6 +25,7 @@ from dagmm.inference.pattern import (
 from dagmm.inference.placement import Placed, Placement, place, reach
 from dagmm.inference.sites import Where, at_position, at_sites, reader, sequence_of
 from dagmm.inference.terms import FamilyFactor, TableFactor, entry_of
+from dagmm.parameters.shapes import require_set
 
 _MAX_INDICATOR_TABLE = 1024
 
@@ -94,12 +94,7 @@ def require_parameters(definition: Definition, pattern: Pattern) -> None:
     """Raise `ParameterError` unless every factor that such data uses has parameters."""
     template = definition.template
     rare = (factor for length in pattern.short for factor in template.factors_of_length(length))
-    needed = dict.fromkeys([*template.usual_factors, *rare])
-    if missing := [str(factor) for factor in needed if factor not in definition.params]:
-        raise ParameterError(
-            f"No parameters are set for {', '.join(missing)}. Assign them in model.params, "
-            "or call fit or randomize."
-        )
+    require_set(definition, [*template.usual_factors, *rare])
 
 
 class _Binder:

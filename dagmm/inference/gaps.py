@@ -31,7 +31,7 @@ def check_gaps(definition: Definition, data: Dataset, counts: Counts) -> None:
         parents = {ref.name for f in template.written if f.name == name for ref in f.parents}
         if all(holes.get(parent) is None for parent in parents):
             continue
-        given = conditioned_rows(definition, name, data) if name in data.gappy else []
+        given = conditioned_rows(definition, name, data) if name in data.gappy else np.empty(0)
         for factor, rows in rows_by_factor(template, name, data).items():
             rows = rows[counts(factor, rows) & data.is_open(rows) & ~np.isin(rows, given)]
             for ref in factor.parents:
@@ -97,7 +97,7 @@ def _holes(definition: Definition, data: Dataset, name: str) -> Mask | None:
     """Mark the rows where a variable has a gap that nothing could sum out."""
     template, column = definition.template, data.columns[name]
     if name in template.inputs or not definition.families[name].discrete:
-        return gaps(column).reshape(len(column), -1).any(1)
+        return np.asarray(gaps(column).reshape(len(column), -1).any(1))
     if not template.condition_on.get(name):
         return None
     holes = np.zeros(data.rows, bool)
@@ -107,7 +107,7 @@ def _holes(definition: Definition, data: Dataset, name: str) -> Mask | None:
 
 def _blank(column: np.ndarray) -> Mask:
     missing = gaps(column)
-    return missing.all(1) if missing.ndim > 1 else missing
+    return np.asarray(missing.all(1)) if missing.ndim > 1 else missing
 
 
 def _needed(

@@ -159,7 +159,7 @@ class FamilyFactor:
         logs = self._log_weights(data, rows)
         flat = logs.reshape(len(logs), -1)
         huge = (abs(flat) > limbs.ROUNDED) & np.isfinite(flat)
-        if not hasattr(self._family, "exact_log_density") or not huge.any():
+        if self._labels or not huge.any():
             yield logs
             return
         yield np.where(huge, 0, flat).reshape(logs.shape)

@@ -127,7 +127,7 @@ class Ascent:
         splice = any(not definition.support(f).all() for f in discrete if not f.repeats) or any(
             getattr(family, "end", None) for family in definition.families.values()
         )
-        anchors = np.concatenate([np.empty(0, int), *map(self.source.labelled_rows, self.sparse)])
+        anchors = np.concatenate([np.empty(0, int), *map(self.source.find_rows, self.sparse)])
         if surprising is not None:
             anchors = np.append(surprising, anchors[:: len(anchors) // _LABELLED_ANCHORS + 1])
         return choose_excerpt(self.source.bounds, splice, anchors)

@@ -118,7 +118,7 @@ def _space(
     if "build" not in definition.memo:
         raise Unsupported(
             "This copy of a model from `maximize` has lost its `build`, which standard errors "
-            "need. Call maximize(build, model.report.theta, data) again."
+            f"need. Call maximize(build, {definition.theta.tolist()}, data) again."
         )
     search = Parametrised(definition.memo["build"], definition.theta, dataset, engine)
     search.recentre(search.latest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from dagmm.arguments import generator
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence
+from dagmm.inference.gaps import check_gaps, scored
 from dagmm.inference.pattern import Pattern, relevant_variables
 from dagmm.learning.ascent import Ascent
 from dagmm.learning.blocks import finished, framed, make_blocks
@@ -93,6 +95,8 @@ def fit(
     definition = with_frozen(with_shapes(definition), freeze)
     seen = _census(source)
     relevant_variables(definition, Pattern(frozenset(+seen)), ())  # refuses a hidden real parent
+    source.map(_check_gaps, definition)
+    definition = replace(definition, hidden=frozenset(definition.template.modelled) - set(+seen))
     blocks = with_priors(definition, make_blocks(definition), source, read_prior(definition, prior))
     problem = Problem(source, blocks, engine, method == "viterbi")
     leaps = method == "em" and tol is None
@@ -172,6 +176,11 @@ def _count_values(dataset: Dataset) -> Counter[str]:
             for name, column in dataset.columns.items()
         }
     )
+
+
+def _check_gaps(dataset: Dataset, definition: Definition) -> None:
+    """Refuse a gap that a factor reads, before it can spoil a prior or a start."""
+    check_gaps(definition, dataset, partial(scored, dataset, ()))
 
 
 def _has_soft_evidence(dataset: Dataset) -> bool:

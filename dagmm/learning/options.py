@@ -84,7 +84,8 @@ def _amounts(definition: Definition, key: Key, value: Any) -> Floats:
     factor, written = find(definition, key), as_written(key)
     shape = definition.leading_shape(written)
     shape += (definition.size(factor.name),) if definition.families[factor.name].discrete else ()
-    amounts = _broadcast(np.vectorize(_amount, [float])(value), shape, f"The prior of {written}")
+    amounts = definition.over_moves(written, np.vectorize(_amount, [float])(value))
+    amounts = _broadcast(amounts, shape, f"The prior of {written}")
     axes = [
         definition.discrete_parents(written).index(r) for r in definition.discrete_parents(factor)
     ]
@@ -134,8 +135,8 @@ def _masks(definition: Definition, key: Key, rest: list[Any]) -> Mapping[str, An
     mask = np.asarray(rest[0] if rest else True)
     if len(rest) > 1 or not np.isin(mask, (0, 1)).all():
         raise ParameterError(f"The mask that freezes {written} must hold only True and False.")
-    mask = mask.astype(bool)
-    # A table's mask broadcasts as in NumPy. Any other covers the first axes of the parameters.
+    mask = (definition.over_moves(written, mask) if "table" in params else mask).astype(bool)
+    # A table's mask broadcasts as `allowed` does. Any other covers the parameters' first axes.
     fitting = {
         name: np.broadcast_to(mask.T, array.T.shape).T
         for name, array in params.items()

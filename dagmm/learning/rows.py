@@ -55,14 +55,16 @@ class Positions:
         return rows[inside]
 
     def sample(self, factor: Factor, rows: Ints, most: int | None = None) -> Sample:
-        """Return at most `most` of these rows, evenly spread, leaving out gaps in a real child."""
+        """Return at most `most` of these rows, evenly spread, leaving out gaps in real values."""
         name, columns = factor.name, self.dataset.columns
         real = not self.definition.families[name].discrete
         if real and name in self.dataset.gappy:
             rows = rows[~np.isnan(columns[name][rows]).all(1)]
+        parents = self.definition.real_parents(factor)
+        for ref in (ref for ref in parents if ref.name in self.dataset.gappy):
+            rows = rows[~np.isnan(columns[ref.name][self.of(ref, rows)]).any(1)]
         if most is not None and len(rows) > most:
             rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
-        parents = self.definition.real_parents(factor)
         inputs = [np.empty((len(rows), 0)), *(columns[r.name][self.of(r, rows)] for r in parents)]
         return Sample(rows, columns[name][rows] if real else inputs[0], np.hstack(inputs))
 

@@ -39,7 +39,7 @@ class Source(Protocol):
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
         """Return `function(dataset, *args)` for the dataset that `take` makes of the excerpt."""
 
-    def labelled_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
+    def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
         """Return the few rows where a variable has a label, or that a function picks in a shard."""
 
 
@@ -55,7 +55,7 @@ class Local:
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
         return function(take(self.dataset, excerpt), *args)
 
-    def labelled_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
+    def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
         if callable(which):
             return np.sort(which(self.dataset))
         return np.flatnonzero(self.dataset.columns[which] != MISSING)

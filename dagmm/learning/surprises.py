@@ -34,7 +34,7 @@ def surprising_rows(definition: Definition, source: Source, excerpt: Excerpt, en
     """Return a row from each stretch that is stranger than any in the excerpt."""
     try:
         usual = source.on_excerpt(excerpt, _usual, definition, engine)
-        return source.labelled_rows(partial(_beyond, usual, definition, engine))
+        return source.find_rows(partial(_beyond, usual, definition, engine))
     except Unsupported:  # some models with leads cannot be scored row by row
         return np.empty(0, np.int64)
 

@@ -16,6 +16,7 @@ from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
 from dagmm.inference.pattern import end_weights
+from dagmm.parameters import unset_names
 from dagmm.proofs.bayes import Table, flip
 from dagmm.wording import choices, listing, show
 
@@ -182,8 +183,10 @@ class Structure:
         if not (definition := self.definition):
             return {}
         return {
-            f: self.families[f.name].prepare(flatten(params, definition.leading_shape(f)))
-            if (params := definition.params.get(f))
+            f: self.families[f.name].prepare(
+                flatten(definition.params[f], definition.leading_shape(f))
+            )
+            if not unset_names(definition, f)
             else None
             for f in definition.template.factors
             if not definition.is_table(f)

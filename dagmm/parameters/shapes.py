@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 from dagmm.definition import Definition
+from dagmm.errors import ParameterError
 from dagmm.families import Family, Params
 from dagmm.graph import Factor, Ref
+from dagmm.wording import listing
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -38,6 +40,20 @@ def unset_names(definition: Definition, factor: Factor) -> list[str]:
     """Return the parameters of a factor that have no values yet."""
     given = definition.params.get(factor, ())
     return [name for name in parameter_names(definition, factor) if name not in given]
+
+
+def require_set(definition: Definition, factors: Iterable[Factor]) -> None:
+    """Raise `ParameterError` unless these factors have all their parameters."""
+    missing = [
+        f"{listing(names)} of {factor}" if factor in definition.params else str(factor)
+        for factor in dict.fromkeys(factors)
+        if (names := unset_names(definition, factor))
+    ]
+    if missing:
+        raise ParameterError(
+            f"No parameters are set for {', '.join(missing)}. Assign them in model.params, "
+            "or call fit or randomize."
+        )
 
 
 def width(definition: Definition, ref: Ref) -> int:

@@ -36,6 +36,7 @@ def to_json(model: Model) -> str:
         factors={str(factor): _factor(definition, factor) for factor in template.factors},
         ties=[_tie(definition, tie) for tie in definition.ties],
         hidden=sorted(definition.hidden),
+        theta=None if definition.theta is None else definition.theta.tolist(),
     )
     return dumps(record.model_dump(exclude_defaults=True)) + "\n"
 

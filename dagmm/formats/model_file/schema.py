@@ -57,3 +57,4 @@ class ModelRecord(Record):
     factors: dict[str, FactorRecord]
     ties: list[TieRecord] = []
     hidden: list[str] = []
+    theta: list[float] | None = None
