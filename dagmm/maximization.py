@@ -9,7 +9,6 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.arrays import Floats
 from dagmm.data import DataOptions, read
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
@@ -18,7 +17,8 @@ from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.progress import Progress
 from dagmm.learning.run import MAX_ITER, Run
 from dagmm.model import Model
-from dagmm.wording import show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import show
 
 
 def maximize(

@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 
-from dagmm import inference, parameters
-from dagmm.arrays import Floats
+from dagmm import inference
 from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
 from dagmm.data.reading import check_options
 from dagmm.data.remote import is_remote
 from dagmm.data.targets import joint_refs, marginal_names
-from dagmm.declaration import Variables, declare, forget_data, with_families
-from dagmm.definition import Definition
+from dagmm.definition import Definition, parameters
+from dagmm.definition.declaration import Variables, declare, forget_data, with_families
+from dagmm.definition.observed import usually_observed
+from dagmm.definition.parameters import Key, Parameters
 from dagmm.errors import ParameterError, Unsupported
-from dagmm.observed import usually_observed
-from dagmm.parameters import Key, Parameters
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import choices, show
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from dagmm.compiler import Plan
-    from dagmm.inference.predictions import Forecast
-    from dagmm.inference.residuals import Residuals
-    from dagmm.inference.sampling import Draws
-    from dagmm.inference.stream import Stream
+    from dagmm.inference.prediction.predictions import Forecast
+    from dagmm.inference.prediction.residuals import Residuals
+    from dagmm.inference.prediction.sampling import Draws
+    from dagmm.inference.prediction.stream import Stream
     from dagmm.learning import Report
     from dagmm.network import Network
     from dagmm.proofs.derivation import Derivation
@@ -261,8 +261,8 @@ class Model:
             inputs: the values of the `Input` variables on those rows.
             draws, seed: for the simulation that stands in where a real variable is a parent.
         """
-        from dagmm.inference.forecast import forecast
-        from dagmm.inference.predictions import Forecast
+        from dagmm.inference.prediction.forecast import forecast
+        from dagmm.inference.prediction.predictions import Forecast
 
         definition, (dataset, layout, _) = self._read(data, options)
         found = forecast(definition, dataset, steps, inputs, draws, seed, engine)
@@ -283,7 +283,7 @@ class Model:
             inputs: the values of each `Input`, and the first values named by `condition_on`:
                 one sequence's, which all then share, or every sequence's in turn.
         """
-        from dagmm.inference.sampling import sample
+        from dagmm.inference.prediction.sampling import sample
 
         return sample(self.definition, length, sequences, seed, inputs, engine)
 
@@ -297,7 +297,7 @@ class Model:
         **options: Unpack[DataOptions],
     ) -> Draws:
         """Return `n` joint draws of the unobserved discrete variables, as (n, rows) labels."""
-        from dagmm.inference.sampling import Draws, sample_posterior
+        from dagmm.inference.prediction.sampling import Draws, sample_posterior
 
         definition, (dataset, layout, _) = self._read(data, options)
         return Draws(definition, layout, sample_posterior(definition, dataset, n, seed, engine))
@@ -306,7 +306,7 @@ class Model:
         self, lag: int = 0, *, hidden: str | Iterable[str] | None = (), engine: str = "auto"
     ) -> Stream:
         """Return an object that filters, or smooths `lag` rows back, one row at a time."""
-        from dagmm.inference.stream import Stream
+        from dagmm.inference.prediction.stream import Stream
 
         return Stream(self.definition, lag, hidden, engine)
 
@@ -318,7 +318,7 @@ class Model:
         Under the right model they are independent and standard normal. A count takes the middle of
         its step of the distribution function, or with `seed` a random point of it.
         """
-        from dagmm.inference.residuals import Residuals, residuals
+        from dagmm.inference.prediction.residuals import Residuals, residuals
 
         definition, (dataset, layout, _) = self._read(data, self._as_fitted(options))
         return Residuals(definition, layout, residuals(definition, dataset, seed, engine))

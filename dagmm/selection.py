@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import inference, learning
-from dagmm.arrays import Ints
 from dagmm.data import DataOptions, read
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.definition.parameters import find
 from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Template
 from dagmm.learning.assessment import n_parameters
 from dagmm.learning.options import with_frozen
 from dagmm.learning.source import Excerpt, take
 from dagmm.model import Model
-from dagmm.parameters import find
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Ints
+from dagmm.support.wording import choices, show
 
 CRITERIA = ("bic", "aic", "cv")
 

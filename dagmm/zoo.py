@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from dagmm.arguments import check_count
 from dagmm.families import Categorical, Family, Gaussian, Input
-from dagmm.limits import MAX_OFFSET, check_entries
 from dagmm.model import Model
+from dagmm.support.arguments import check_count
+from dagmm.support.limits import MAX_OFFSET, check_entries
 
 States = int | Sequence[Hashable]
 Outputs = States | Family | None

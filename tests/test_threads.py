@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dagmm
-from dagmm import threads
+from dagmm.support import threads
 
 SETTINGS = [name for name in os.environ if name.endswith(("_THREADS", "_THREAD_LIMIT"))]
 
@@ -91,9 +91,9 @@ def test_a_call_in_progress_does_not_limit_another(eight_cores):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs processor affinity")
 def test_affinity_limits_the_threads():
     program = """
-import os, dagmm.threads
+import os, dagmm.support.threads
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-print(dagmm.threads.thread_count())
+print(dagmm.support.threads.thread_count())
 """
     environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
     assert int(subprocess.check_output([sys.executable, "-c", program], env=environment)) == 1

@@ -14,14 +14,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dagmm.arrays import Floats
 from dagmm.cli.escaping import unescaped
 from dagmm.cli.headers import NOT_NUMBERS
 from dagmm.cli.sheets import Sheet
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.families import Family
-from dagmm.wording import folded, listing
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import folded, listing
 
 _GAP_MARKS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL"]
 _UNIT = r"[\p{Sc}°]"  # currencies and degrees; a percentage may mean 5 or 0.05

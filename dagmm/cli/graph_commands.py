@@ -22,7 +22,7 @@ _observed = options.names("--observed", "The variables in the data. By default, 
 def explain(model: str, observed: list[str], **declarations: Any) -> None:
     """Show a model's factors, its inference plan and the cost."""
     from dagmm.cli.models import open_model
-    from dagmm.observed import usually_observed
+    from dagmm.definition.observed import usually_observed
 
     opened = open_model(model, **declarations)
     families = opened.definition.families

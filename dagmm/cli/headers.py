@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from dagmm.cli.escaping import unescaped
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
-from dagmm.wording import folded, listing
+from dagmm.support.wording import folded, listing
 
 _SEPARATORS = "\t;,|"  # A lone column takes the first, and so keeps its decimal commas.
 _MOST_EXTRA_ROWS = 3

@@ -15,7 +15,7 @@ from dagmm.errors import FormulaError
 from dagmm.families import Family
 from dagmm.formats.files import replacing
 from dagmm.graph import parse_ref
-from dagmm.wording import choices
+from dagmm.support.wording import choices
 
 _FAMILIES: dict[str, Callable[..., Family]] = {
     "categorical": dagmm.Categorical,

@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from dagmm.arrays import Ints
 from dagmm.cli.headers import Dialect, find_columns, find_header, name_key
 from dagmm.errors import DagmmError, DataError
 from dagmm.families import Family
 from dagmm.formats.files import read_bytes
+from dagmm.support.arrays import Ints
 
 _HEADER_LINES = 100
 _LONGEST_ROW = 2**24  # bytes; Arrow parses a block at a time, and a row must fit in one

@@ -14,11 +14,11 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from dagmm.arrays import Floats
 from dagmm.cluster.routes import no_rows
 from dagmm.cluster.shards import Shards
 from dagmm.cluster.tasks import each, holding
 from dagmm.data import Result
+from dagmm.support.arrays import Floats
 
 
 class ClusterResult(Mapping[str, Any]):

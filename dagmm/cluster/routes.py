@@ -11,9 +11,9 @@ import pandas as pd
 from dask import delayed
 from dask.delayed import Delayed
 
-from dagmm.arrays import Ints
 from dagmm.data import Layout
 from dagmm.errors import DataError
+from dagmm.support.arrays import Ints
 
 
 class Piece(NamedTuple):

@@ -15,7 +15,6 @@ from dask import delayed
 from dask.delayed import Delayed
 from dask.utils import natural_sort_key
 
-from dagmm.arrays import Ints
 from dagmm.cluster.routes import Routes
 from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import MISSING, DataOptions, Layout, Reading, read
@@ -24,11 +23,12 @@ from dagmm.data.columns import as_column
 from dagmm.data.forms import as_table
 from dagmm.data.layout import key_names, lay_out
 from dagmm.data.times import read_times, text_forms
-from dagmm.declaration import with_families
 from dagmm.definition import Definition
+from dagmm.definition.declaration import with_families
 from dagmm.errors import DataError, FileError, Unsupported
 from dagmm.families import Family
-from dagmm.wording import choices, listing, show
+from dagmm.support.arrays import Ints
+from dagmm.support.wording import choices, listing, show
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from dask import delayed
 
-from dagmm.arrays import Ints
 from dagmm.cluster.shards import Shards, distribute
 from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import DataOptions, Dataset, read
 from dagmm.data.remote import is_remote
-from dagmm.declaration import with_families
 from dagmm.definition import Definition
+from dagmm.definition.declaration import with_families
 from dagmm.learning.source import Excerpt, Local, Result, missing, take
+from dagmm.support.arrays import Ints
 
 
 def prepare_fit(

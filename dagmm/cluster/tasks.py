@@ -17,7 +17,7 @@ from dask.utils import funcname
 
 from dagmm.data import Dataset, Result
 from dagmm.errors import ParameterError
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 
 class Runner:

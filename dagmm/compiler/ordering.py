@@ -9,7 +9,7 @@ from math import prod
 import opt_einsum
 
 from dagmm.compiler.plan import Axis, Contraction, Operator, Plan, Scope, Tensor, in_layout_order
-from dagmm.limits import check_entries
+from dagmm.support.limits import check_entries
 
 _MAX_CLIQUE_ENTRIES = 2**32
 _EXHAUSTIVE_OPERANDS = 7

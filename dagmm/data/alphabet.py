@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.coding import encode, factorize
 from dagmm.data.columns import Column
 from dagmm.errors import DataError
 from dagmm.families import Family
-from dagmm.wording import listing
+from dagmm.support.arrays import Ints
+from dagmm.support.wording import listing
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
 _FEWEST_COUNTS = 10

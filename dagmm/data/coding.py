@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.columns import Column, blocks, is_missing, is_series, is_text
 from dagmm.data.dataset import MISSING
-from dagmm.threads import parallel_map, thread_count
+from dagmm.support.arrays import Ints
+from dagmm.support.threads import parallel_map, thread_count
 
 _MOST_THREADS = 2  # each holds a block's temporary arrays
 

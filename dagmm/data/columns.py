@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.support.arrays import Floats
 
 Column = Any
 """A NumPy array, a list, a string of symbols, or a narwhals Series for what is not numbers."""

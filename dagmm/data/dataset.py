@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints
 
 MISSING = -1
 

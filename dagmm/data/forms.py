@@ -13,7 +13,7 @@ from dagmm.data.tables import FORMS, Families, Table, is_table, pandas_index, si
 from dagmm.errors import DataError, FileError
 from dagmm.families import Family
 from dagmm.graph import Template
-from dagmm.wording import listing, show
+from dagmm.support.wording import listing, show
 
 _NUCLEOTIDES = 4  # So few letters are an alphabet, however short the strings.
 

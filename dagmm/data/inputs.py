@@ -13,7 +13,7 @@ from dagmm.data.layout import Layout
 from dagmm.data.variables import Variable, gaps, read_discrete, read_real, spread_static
 from dagmm.definition import Definition
 from dagmm.errors import DataError
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 
 def read_inputs(

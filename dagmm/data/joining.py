@@ -22,7 +22,7 @@ from dagmm.data.tables import (
 )
 from dagmm.errors import DataError
 from dagmm.graph import Template
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 
 def join_columns(name: str, parts: Sequence[Any]) -> Table:

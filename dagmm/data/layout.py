@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.coding import factorize, recode
 from dagmm.data.columns import Column, as_column, as_floats, blocks, is_text
 from dagmm.data.dataset import MISSING, Dataset
@@ -16,8 +15,9 @@ from dagmm.data.tables import Table
 from dagmm.data.times import read_times, runs_backwards
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
-from dagmm.threads import parallel_map
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Ints
+from dagmm.support.threads import parallel_map
+from dagmm.support.wording import choices, show
 
 _INDEX = object()  # stands for a pandas index among the names of columns
 _GLANCE = 16

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.alphabet import alphabet
 from dagmm.data.layout import Layout
 from dagmm.definition import Definition
 from dagmm.errors import UnknownName
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import choices, show
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.columns import Column, as_column
 from dagmm.data.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.graph import Template
-from dagmm.wording import listing
+from dagmm.support.arrays import Ints
+from dagmm.support.wording import listing
 
 Families = Mapping[str, Family]
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from dagmm import parameters
 from dagmm.data.dataset import Dataset
-from dagmm.definition import Definition
+from dagmm.definition import Definition, parameters
 from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Ref, parse_factor, parse_ref
 

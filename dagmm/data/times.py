@@ -15,7 +15,7 @@ from dagmm.data.columns import Column, as_list, category_order, is_missing, is_s
 from dagmm.data.dataset import MISSING
 from dagmm.data.written_times import Unreadable, readings
 from dagmm.errors import DataError
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 
 class Times(NamedTuple):

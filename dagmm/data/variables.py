@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.alphabet import PROBE, alphabet, learn_labels
 from dagmm.data.coding import recode
 from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate
@@ -15,7 +14,8 @@ from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family, Input
-from dagmm.wording import folded, listing, show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import folded, listing, show
 
 
 class Variable(NamedTuple):

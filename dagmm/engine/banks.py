@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Plan, Scope, Tensor
 from dagmm.engine.chain import Computed, Lookup, Quadratic, Slot, Term
-from dagmm.limits import check_entries
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.limits import check_entries
 
 Totals = dict[Any, Floats]
 """Sums that add across blocks, under keys that say what each is."""

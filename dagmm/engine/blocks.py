@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Ints
+from dagmm.support.arrays import Ints
 
 LANES = 8
 """How many pieces an engine may advance together."""

@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Axis
+from dagmm.support.arrays import Floats, Ints, Rows
 
 
 class Sequences(Protocol):

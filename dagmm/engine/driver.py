@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block, partition
 from dagmm.engine.long_sequence import LongSequence
 from dagmm.engine.program import Query, Run, Runner, Underflow
-from dagmm.threads import parallel_map, stop_if_abandoned, thread_count
+from dagmm.support.arrays import Floats
+from dagmm.support.threads import parallel_map, stop_if_abandoned, thread_count
 
 _SHARES_A_THREAD = 4
 

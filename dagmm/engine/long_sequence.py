@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.program import Guess, Pass, Query, Run, Runner
-from dagmm.threads import parallel_map, stop_if_abandoned
+from dagmm.support.threads import parallel_map, stop_if_abandoned
 
 KEPT_BYTES = 2**28
 """Past this, a block keeps only its first message, and its forward pass is run a second time."""

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.compiler import Contraction, Plan, Scope, Tensor, marginal, plan_step
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.chain import Chain, Computed, Sequences
+from dagmm.support.arrays import Floats, Ints
 
 
 class Query(NamedTuple):

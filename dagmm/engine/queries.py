@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints
 from dagmm.compiler import Plan, Scope
 from dagmm.engine.banks import Totals
 from dagmm.engine.chain import Chain, Sequences, Term
@@ -18,7 +16,9 @@ from dagmm.engine.program import Program, Query, Run, plan_of
 from dagmm.engine.room import sized_for
 from dagmm.engine.selection import choose
 from dagmm.errors import DataError, ImpossibleEvidence
-from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
 _SCORE = Query("score")
 _SCANNED_ENTRIES = 2**18  # weights looked over at a time, which stay in cache

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.compiler import Axis
 from dagmm.engine.chain import Sequences
 from dagmm.engine.program import Program, Query
-from dagmm.limits import MAX_TABLE_ENTRIES, check_entries
+from dagmm.support.arrays import Ints
+from dagmm.support.limits import MAX_TABLE_ENTRIES, check_entries
 
 _SMALL_MESSAGE = 2**10  # up to here the worst case is cheap, and one kernel serves all data
 _BLOCK_ENTRIES = 2**23

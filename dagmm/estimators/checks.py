@@ -11,11 +11,11 @@ from scipy.sparse import issparse
 from sklearn import exceptions
 from sklearn.utils import check_random_state, column_or_1d
 
-from dagmm.arrays import Ints
 from dagmm.data.alphabet import Alphabet, sort_labels
 from dagmm.data.coding import factorize
 from dagmm.errors import DataError, ParameterError
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Ints
+from dagmm.support.wording import choices, show
 
 
 class NotFitted(ParameterError, exceptions.NotFittedError):

@@ -14,7 +14,6 @@ from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from dagmm import inference, learning
-from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
@@ -29,8 +28,9 @@ from dagmm.estimators.checks import (
 from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
 from dagmm.model import Model
-from dagmm.threads import parallel_map
-from dagmm.wording import listing, show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.threads import parallel_map
+from dagmm.support.wording import listing, show
 
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]

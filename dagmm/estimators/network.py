@@ -12,13 +12,13 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import DataError, ParameterError
 from dagmm.estimators.checks import check_classes, check_fitted, draw_seed
-from dagmm.limits import check_entries
-from dagmm.threads import stop_if_abandoned
-from dagmm.wording import show
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
+from dagmm.support.threads import stop_if_abandoned
+from dagmm.support.wording import show
 
 _OWN_UNITS = 64
 _HIDDEN_BIAS = 0.1

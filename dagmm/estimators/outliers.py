@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats
+from dagmm.support.arrays import Floats
 
 _FURTHER = 10  # a gap that the tail of a smooth distribution next to never leaves
 _MOST_STRAYS, _ROWS_PER_STRAY = 5, 1000  # more than this are a cluster, or a state, of their own

@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, check_fitted, draw_seed
 from dagmm.estimators.outliers import strays
 from dagmm.estimators.ragged import Ragged, bounds_of
-from dagmm.limits import check_entries
-from dagmm.wording import listing, show
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import listing, show
 
 _FRAMES_PER_ENTRY = 500
 _BLOCK_ENTRIES = 2**20

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data import Dataset
 from dagmm.data.variables import gaps
-from dagmm.threads import parallel_map
+from dagmm.support.arrays import Ints
+from dagmm.support.threads import parallel_map
 
 _THREADED_ROWS = 3000  # below this a fit is mostly Python, and threads only wait for each other
 

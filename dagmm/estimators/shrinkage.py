@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.estimators.outliers import strays
@@ -22,6 +21,7 @@ from dagmm.estimators.ragged import map_datasets, take_dataset
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
 from dagmm.model import Model
+from dagmm.support.arrays import Floats, Ints
 
 SHARES = (1e-6, 0.02, 0.2, 0.8)
 _USUAL = 0.2

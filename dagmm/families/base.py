@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError, ParameterError, Unsupported
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
+from dagmm.support.arrays import Floats, Ints
 
 Params = Mapping[str, Floats]
 Statistics = dict[str, Floats]

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dagmm.arrays import Floats
 from dagmm.errors import FormulaError, ParameterError
 from dagmm.families.base import Family, Shapes
 from dagmm.families.domains import Domain
 from dagmm.families.logit import Logit
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
 
 LEFT_TO_RIGHT = "left-to-right"
 MAX_LABELS = 2**24

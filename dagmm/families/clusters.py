@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families.spread import drawn_in
+from dagmm.support.arrays import Floats, Ints
 
 _LLOYD_STEPS = 8
 _STEPS = 2**12  # to which a deviation is rounded

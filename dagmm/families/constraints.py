@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints
 
 FROZEN = -1
 

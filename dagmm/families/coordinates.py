@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import Unsupported
 from dagmm.families import linear
 from dagmm.families.base import Family, Params, Prior
 from dagmm.families.constraints import FROZEN, Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.table import ratio
+from dagmm.support.arrays import Floats, Ints
 
 # From a displacement: the parameter, and the function that carries a gradient back.
 Chart = Callable[[Floats], tuple[Floats, Callable[[Floats], Floats]]]

@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.support.arrays import Floats
 
 SUM_TOLERANCE = 1e-6
 

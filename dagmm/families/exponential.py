@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm import limbs
-from dagmm.arrays import Floats
 from dagmm.families.base import Family, Params, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.normal import has_gaps
 from dagmm.families.spread import spread
 from dagmm.families.table import ratio
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats
 
 SHARP = 1e4
 """Past this rate, shape or concentration, the natural form's terms cancel to worse than 1e-11."""

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params, Prior, first_row
 from dagmm.families.domains import Domain
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.families.poisson import saddle_point
 from dagmm.families.table import ratio
+from dagmm.support.arrays import Floats, Ints
 
 MAX_SHAPE = 1e6
 

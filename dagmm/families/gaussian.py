@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError, ParameterError
 from dagmm.families import linear
 from dagmm.families.base import (
@@ -25,6 +24,7 @@ from dagmm.families.domains import Domain
 from dagmm.families.normal import Residuals, normals, pieces
 from dagmm.families.spread import Spread, fill_gaps, spread, unexplained
 from dagmm.families.table import ratio
+from dagmm.support.arrays import Floats, Ints
 
 COVARIANCES = ("diag", "full", "spherical")
 NO_WEIGHT = 1e-250

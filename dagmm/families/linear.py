@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params
 from dagmm.families.constraints import FROZEN, Constraints
+from dagmm.support.arrays import Floats, Ints
 
 FRAME = ("origin", "unit")
 _RANK_TOLERANCE = 1e-12

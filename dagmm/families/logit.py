@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families import linear
 from dagmm.families.base import Family, Params, Prior, Statistics, choose
 from dagmm.families.constraints import Constraints
+from dagmm.support.arrays import Floats, Ints
 
 _POWER = 16  # a sum of such powers adds across blocks, and its root bounds the largest term
 

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import FormulaError
 from dagmm.families.base import (
     Expansion,
@@ -31,6 +29,8 @@ from dagmm.families.gaussian import Gaussian
 from dagmm.families.linear import FRAME
 from dagmm.families.normal import Residuals, pieces
 from dagmm.families.table import proportions, ratio, weighted_logs
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints
 
 
 class Prepared(NamedTuple):

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints
 from dagmm.families import linear
 from dagmm.families.base import Expansion, Params, Statistics
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints
 
 LOG_2PI = float(np.log(2 * np.pi))
 # The expanded square is out by about 1e-16 times its largest term, so this keeps 1e-10.

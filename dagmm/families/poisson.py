@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params, first_row
 from dagmm.families.domains import Domain
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.families.table import ratio
+from dagmm.support.arrays import Floats, Ints
 
 _LOG_FACTORIALS = np.log(np.arange(1024).clip(1)).cumsum()
 

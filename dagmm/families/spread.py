@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.errors import DataError
 from dagmm.families import linear
+from dagmm.support.arrays import Floats
 
 MAX_SIZE = 1e150
 FLOOR = 1e-8

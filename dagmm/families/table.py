@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.families.base import Family, Params, Prior, Statistics
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
+from dagmm.support.arrays import Floats
 
 
 class Table(Family):

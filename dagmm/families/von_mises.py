@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dagmm.arrays import Floats, Ints
 from dagmm.families.base import Params, Prior, first_row
 from dagmm.families.domains import Domain
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
+from dagmm.support.arrays import Floats, Ints
 
 MAX_CONCENTRATION = 1e6
 _MOST_RADIANS = 4 * np.pi  # a sum of two angles; anything larger is in some other unit

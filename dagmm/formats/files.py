@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dagmm.errors import FileError, ParameterError
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 PathLike = str | os.PathLike[str]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Family, Gaussian, GaussianMixture, Poisson
 from dagmm.formats.standard import EMISSION, Standard, components, standard_parts
 from dagmm.model import Model
+from dagmm.support.arrays import Floats
 
 
 def from_hmmlearn(hmm: Any) -> Model:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.graph import Factor
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 _MOST_ROWS = 12
 _MOST_COLUMNS = 12

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.definition.parameters.shapes import require_set
 from dagmm.errors import Unsupported
 from dagmm.families import Categorical, Family
 from dagmm.graph import Factor, Ref
 from dagmm.model import Model
-from dagmm.parameters.shapes import require_set
+from dagmm.support.arrays import Floats
 
 START, MOVES, EMISSION = "P(s[0])", "P(s[t] | s[t-1])", "P(o[t] | s[t])"
 

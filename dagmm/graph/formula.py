@@ -9,7 +9,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 
 from dagmm.errors import FormulaError, TooLarge
 from dagmm.graph.factors import Factor, Ref
-from dagmm.limits import MAX_OFFSET
+from dagmm.support.limits import MAX_OFFSET
 
 _GRAMMAR = r"""
 formula: factor ("*"? factor)*

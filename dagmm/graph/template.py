@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from dagmm.errors import FormulaError, TooLarge
 from dagmm.graph.cycles import check_acyclic
 from dagmm.graph.factors import Factor, Node, Ref
-from dagmm.limits import MAX_OFFSET
+from dagmm.support.limits import MAX_OFFSET
 
 if TYPE_CHECKING:
     import networkx as nx

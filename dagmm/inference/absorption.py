@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, logarithm
 from dagmm.definition import Definition
 from dagmm.graph import Factor
 from dagmm.inference.pattern import Pattern, end_weights
+from dagmm.support.arrays import Floats, logarithm
 
 
 class Absorbed(NamedTuple):

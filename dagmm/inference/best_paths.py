@@ -20,9 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm import limbs
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.compiler import Scope
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
@@ -31,7 +28,10 @@ from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.inference.decoding import completed, search
 from dagmm.inference.sites import at_position
 from dagmm.inference.unseen import unseen_by_sequence
-from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+from dagmm.support import limbs
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats, Ints, Rows, logarithm
+from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
 Path = dict[str, Ints]
 

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
+from dagmm.definition.parameters.shapes import require_set
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
 from dagmm.graph import Factor, Ref
 from dagmm.inference.absorption import absorptions
@@ -25,7 +25,7 @@ from dagmm.inference.pattern import (
 from dagmm.inference.placement import Placed, Placement, place, reach
 from dagmm.inference.sites import Where, at_position, at_sites, reader, sequence_of
 from dagmm.inference.terms import FamilyFactor, TableFactor, entry_of
-from dagmm.parameters.shapes import require_set
+from dagmm.support.arrays import Floats, Ints, Rows, logarithm
 
 _MAX_INDICATOR_TABLE = 1024
 

@@ -13,10 +13,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.families import Categorical
 from dagmm.graph import Factor, Ref
+from dagmm.support.arrays import Floats
 
 
 def with_last_stay(

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.compiler import Scope, maximisation_delays
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
@@ -23,6 +22,7 @@ from dagmm.inference.countdown import with_last_stay
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.sites import values_at
 from dagmm.inference.unseen import unseen_by_sequence
+from dagmm.support.arrays import Floats, Ints, Rows, logarithm
 
 _LONGEST_STRETCH = 64  # waiting for more rows than this is past the size limit anyway
 

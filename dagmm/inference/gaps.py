@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.dataset import Dataset
 from dagmm.data.layout import Layout
 from dagmm.data.variables import gaps
@@ -18,6 +17,7 @@ from dagmm.definition import Definition, Mask
 from dagmm.errors import DataError
 from dagmm.graph import Factor
 from dagmm.inference.sites import rows_by_factor, rows_of
+from dagmm.support.arrays import Ints
 
 Counts = Callable[[Factor, Ints], Mask]
 """Says on which of some rows a factor's weight matters."""

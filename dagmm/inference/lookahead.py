@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
@@ -22,6 +20,8 @@ from dagmm.errors import Unsupported
 from dagmm.graph import Factor, Ref
 from dagmm.inference.binding import bind
 from dagmm.inference.pattern import end_weights
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints, Rows
 
 
 class Beliefs(NamedTuple):

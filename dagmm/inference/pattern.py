@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError, Unsupported
 from dagmm.families import Categorical
+from dagmm.support.arrays import Floats
 
 _FEW_GAPS = 0.3
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dagmm import engine as engines
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis
@@ -18,6 +17,7 @@ from dagmm.graph import Ref
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import beliefs, needs_beliefs
 from dagmm.inference.sites import at_position
+from dagmm.support.arrays import Floats, Ints
 
 
 def filtered(

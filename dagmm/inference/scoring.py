@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dagmm import engine as engines
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import Statistics, total
@@ -13,6 +12,7 @@ from dagmm.graph import Factor
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import beliefs, needs_beliefs
 from dagmm.inference.unseen import unseen_by_row, unseen_by_sequence
+from dagmm.support.arrays import Floats
 
 
 class Expectation(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Ints, Rows
 from dagmm.data.dataset import Dataset
 from dagmm.graph import Factor, Node, Ref, Template
+from dagmm.support.arrays import Ints, Rows
 
 Where = Callable[[Dataset], Ints]
 Site = tuple[int, int]

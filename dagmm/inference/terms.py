@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints, Rows, logarithm
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Computed, Lookup, Quadratic
@@ -18,6 +16,8 @@ from dagmm.graph import Factor, Ref
 from dagmm.inference.absorption import Absorbed
 from dagmm.inference.placement import Placed
 from dagmm.inference.sites import Where, reader, values_at
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints, Rows, logarithm
 
 
 def entry_of(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.support.arrays import Floats
 
 _RARE = 1e-6
 _UNUSED = 1e-12  # a label this unlikely everywhere has died out in fitting, and sets no scale

@@ -8,10 +8,10 @@ from math import prod
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.definition import Definition
 from dagmm.families import Domain, Params
 from dagmm.graph import Factor
+from dagmm.support.arrays import Floats, Ints
 
 MOST_CELLS = 36
 _FORBIDDEN = 10.0  # the cost of a move that the model rules out, in log-likelihood

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.definition import Definition
 from dagmm.learning.labelling import Style
 from dagmm.learning.problem import Problem
@@ -21,6 +20,7 @@ from dagmm.learning.search import Search, explore
 from dagmm.learning.source import Excerpt, choose_excerpt
 from dagmm.learning.starts import revived
 from dagmm.learning.surprises import surprising_rows
+from dagmm.support.arrays import Ints
 
 _SURPRISING_ANCHORS, _LABELLED_ANCHORS = 8, 2  # an excerpt has ten runs that are placed on purpose
 _MOST_ROUNDS = 4  # strange rows may hide less strange ones, but each round reads all the data

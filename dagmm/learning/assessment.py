@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
@@ -17,7 +16,8 @@ from dagmm.learning.blocks import make_blocks
 from dagmm.learning.direct import Space, unpenalised
 from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.starts import with_shapes
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
 
 _STEP = 0.01  # in coordinates, whose unit is at most one standard error
 _FLAT = 1e-6  # the share of information below which a direction is not identified

@@ -10,8 +10,9 @@ from math import prod
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.definition import Definition
+from dagmm.definition.parameters import expected_shapes
+from dagmm.definition.stationary import refresh
 from dagmm.errors import Unsupported
 from dagmm.families import (
     Constraints,
@@ -27,8 +28,7 @@ from dagmm.families.constraints import components
 from dagmm.families.linear import FRAME
 from dagmm.families.table import Table, proportions
 from dagmm.graph import Factor
-from dagmm.parameters import expected_shapes
-from dagmm.stationary import refresh
+from dagmm.support.arrays import Floats, Ints
 
 _TABLE = Table()
 

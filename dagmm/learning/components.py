@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families import GaussianMixture, flatten
 from dagmm.families.base import choose
 from dagmm.learning.labelling import Labeller
 from dagmm.learning.regrouping import Rows, regroupings
+from dagmm.support.arrays import Ints
 
 _IDLE = 0.1  # of an even share
 

@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence, ParameterError
@@ -20,6 +19,7 @@ from dagmm.learning.priors import with_priors
 from dagmm.learning.problem import Point, Problem
 from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
 from dagmm.learning.source import Local
+from dagmm.support.arrays import Floats
 
 _ROUND = 50  # iterations before the coordinates are scaled afresh
 

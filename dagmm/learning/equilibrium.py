@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.families.table import ratio
 from dagmm.graph import Factor, Ref
+from dagmm.support.arrays import Floats
 
 
 def transition_gradient(definition: Definition, start: Factor, counts: Floats) -> Floats:

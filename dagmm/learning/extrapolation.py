@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import DagmmError
 from dagmm.families import Domain, Params
@@ -14,6 +13,7 @@ from dagmm.families.linear import FRAME
 from dagmm.graph import Factor
 from dagmm.learning.blocks import assemble
 from dagmm.learning.problem import Point, Problem
+from dagmm.support.arrays import Floats
 
 _SHORTEST, _LONGEST = 2.0, 1000.0
 _MOST_LOG_CHANGE = 3.0  # so that no leap all but rules out a label

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arguments import generator
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence
@@ -37,6 +36,7 @@ from dagmm.learning.run import (
 from dagmm.learning.search import Search
 from dagmm.learning.source import Local, Source
 from dagmm.learning.starts import revived, uniform, with_shapes
+from dagmm.support.arguments import generator
 
 GAIN_PER_ROW = 1e-8
 _PLAIN_UPDATES = 30  # most fits end sooner, and so have the history of textbook Baum-Welch

@@ -8,7 +8,6 @@ from math import prod
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families.clusters import cluster, means, relocate
@@ -17,6 +16,7 @@ from dagmm.learning.arrangement import MOST_CELLS, arrange
 from dagmm.learning.points import Points, embed, exact_rows, pooled
 from dagmm.learning.regrouping import Rows, regroupings
 from dagmm.learning.rows import Positions
+from dagmm.support.arrays import Floats, Ints
 
 _SAME = 0.9  # the share of their rows that two clusters must have in common to count as one
 _SPELL = 10  # rows, on average, in a random spell: enough to tilt a regression

@@ -11,15 +11,15 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats
 from dagmm.data import DataOptions
 from dagmm.definition import Definition, Mask
+from dagmm.definition.parameters import Key, find
+from dagmm.definition.parameters.keys import as_written, reordered
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor
-from dagmm.parameters import Key, find
-from dagmm.parameters.keys import as_written, reordered
-from dagmm.wording import choices, show
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import choices, show
 
 METHODS = ("em", "viterbi", "direct")
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from dagmm import inference
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import ImpossibleEvidence, ParameterError
@@ -19,6 +18,7 @@ from dagmm.learning.blocks import framed
 from dagmm.learning.direct import unpenalised
 from dagmm.learning.problem import Point
 from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
+from dagmm.support.arrays import Floats
 
 _ROUND = 100  # iterations before the scales are measured afresh
 _STEP = 1e-4  # in scales

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.families.clusters import log_distances, standardize
 from dagmm.graph import Factor
 from dagmm.learning.regrouping import Rows
 from dagmm.learning.rows import Positions
+from dagmm.support.arrays import Floats, Ints
 
 _SYMBOL_COLUMNS = 32
 _FARTHEST = 1e50  # so that sums of squares stay finite

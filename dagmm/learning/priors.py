@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError
@@ -20,6 +19,7 @@ from dagmm.graph import Factor
 from dagmm.learning.blocks import Block
 from dagmm.learning.rows import Positions
 from dagmm.learning.source import Source, choose_excerpt
+from dagmm.support.arrays import Floats
 
 DEFAULT_WEIGHT = 0.1
 """Pseudo-observations for each configuration of the parents; a table shares them among a row."""

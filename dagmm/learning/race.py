@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.learning.blocks import Block
 from dagmm.learning.labelling import Style
@@ -15,6 +14,7 @@ from dagmm.learning.problem import Problem
 from dagmm.learning.report import Trial
 from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Source
+from dagmm.support.arrays import Floats
 
 DROPPED = "dropped"
 JOINED = "joined"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints
 
 _MOST_MOVES = 3  # data that no model fits, such as heavy tails, suggests a split of every state
 _LEAST_GAIN = 5.0  # nats; the best of many splits of pure noise seldom gains this much

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dagmm.arrays import Floats
+from dagmm.support.arrays import Floats
 
 
 class Trial(NamedTuple):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.graph import Factor, Ref
+from dagmm.support.arrays import Floats, Ints
 
 
 class Sample(NamedTuple):

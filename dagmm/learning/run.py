@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.learning.extrapolation import Extrapolation
 from dagmm.learning.problem import Point, Problem
 from dagmm.learning.report import Report
+from dagmm.support.arrays import Floats
 
 CONVERGED = "converged"
 COUNTED = "counted"

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import GaussianMixture, flatten
@@ -14,6 +13,7 @@ from dagmm.graph import Factor
 from dagmm.learning.labelling import outputs
 from dagmm.learning.rows import Positions
 from dagmm.learning.starts import randomize
+from dagmm.support.arrays import Floats
 
 _SAMPLE_ROWS = 64
 _ALIKE = 0.05  # nats a row; EM leaves a saddle so slowly that states may stop this far apart

@@ -10,9 +10,9 @@ from itertools import chain, cycle, islice
 import numpy as np
 
 from dagmm import inference
-from dagmm.arrays import Ints
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.definition.parameters import unset_names
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import GaussianMixture
 from dagmm.graph import Factor
@@ -24,7 +24,7 @@ from dagmm.learning.rows import Positions
 from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Local
 from dagmm.learning.starts import estimate
-from dagmm.parameters import unset_names
+from dagmm.support.arrays import Ints
 
 MOST_STARTS = 60  # reached only while better optima keep turning up
 _FEW_STATES = 10  # with more, there are more ways to go wrong, and so more patience

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from dagmm.arrays import Ints
 from dagmm.data.dataset import MISSING, Dataset
+from dagmm.support.arrays import Ints
 
 EXCERPT_ROWS = 20_000
 _RUN = 1_000

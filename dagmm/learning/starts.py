@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arguments import generator
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families import Constraints, GaussianMixture, Params, Prior, flatten, unflatten
@@ -20,6 +18,8 @@ from dagmm.learning.arrangement import matching
 from dagmm.learning.blocks import Block, assemble, finished, make_blocks
 from dagmm.learning.labelling import outputs
 from dagmm.learning.rows import Positions
+from dagmm.support.arguments import generator
+from dagmm.support.arrays import Floats, Ints
 
 _WEIGHT_ENTRIES = 2**21
 _SMOOTHING = 0.1

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm import inference
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.errors import Unsupported
 from dagmm.learning.source import Excerpt, Source
+from dagmm.support.arrays import Floats, Ints
 
 _MOST_STRETCHES = 2  # for each signal, from one shard
 _SLACK = 0.5  # deviations; the usual allowance of Page's cumulative sum

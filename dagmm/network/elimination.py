@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, logarithm
 from dagmm.engine.einsum.contract import eliminate
 from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
-from dagmm.limits import check_entries
 from dagmm.network.evidence import Values, relevant_nodes
 from dagmm.network.structure import Structure
+from dagmm.support.arrays import Floats, logarithm
+from dagmm.support.limits import check_entries
 
 Adjacent = dict[int, set[int]]
 _Potential = tuple[Sequence[int], Floats]

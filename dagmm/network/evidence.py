@@ -14,9 +14,9 @@ from dagmm.data.variables import gaps
 from dagmm.definition import Definition
 from dagmm.errors import DataError
 from dagmm.graph import Node
-from dagmm.inference.window import blank
+from dagmm.inference.prediction.folding import blank
 from dagmm.network.structure import Structure
-from dagmm.wording import listing, show
+from dagmm.support.wording import listing, show
 
 Values = dict[Node, Any]
 """A code for a discrete node, and (D,) numbers for a real one."""

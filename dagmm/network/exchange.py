@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical
@@ -15,6 +14,7 @@ from dagmm.graph import Node
 from dagmm.inference.pattern import end_weights
 from dagmm.network.structure import Structure
 from dagmm.proofs.bayes import Table
+from dagmm.support.arrays import Floats
 
 _SLACK = 0.01  # what pgmpy itself allows in a distribution's sum
 

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsupported
 from dagmm.graph import Node
-from dagmm.limits import MAX_NETWORK_NODES, check_entries
 from dagmm.network import exchange
 from dagmm.network.elimination import Elimination
 from dagmm.network.evidence import Values, read_values
 from dagmm.network.questions import Question, is_local
 from dagmm.network.structure import Structure
-from dagmm.wording import show
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import MAX_NETWORK_NODES, check_entries
+from dagmm.support.wording import show
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm.arrays import Floats, Ints, logarithm
 from dagmm.compiler import maximisation_delays
 from dagmm.data import Dataset
 from dagmm.definition import Definition
@@ -23,9 +22,10 @@ from dagmm.engine import Axis, Chain, Lookup, Slot
 from dagmm.errors import TooLarge, Unsupported
 from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
-from dagmm.limits import check_entries
 from dagmm.network.evidence import Values, as_dataset, relevant_nodes
 from dagmm.network.structure import Structure
+from dagmm.support.arrays import Floats, Ints, logarithm
+from dagmm.support.limits import check_entries
 
 _WORTH_COMPILING = 2 * 10**7  # multiplications; each question has a plan of its own
 

@@ -10,15 +10,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from dagmm.arrays import Floats, logarithm
 from dagmm.definition import Definition
+from dagmm.definition.parameters import unset_names
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
 from dagmm.inference.pattern import end_weights
-from dagmm.parameters import unset_names
 from dagmm.proofs.bayes import Table, flip
-from dagmm.wording import choices, listing, show
+from dagmm.support.arrays import Floats, logarithm
+from dagmm.support.wording import choices, listing, show
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.errors import ParameterError, TooLarge, Unsupported
-from dagmm.wording import show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import show
 
 try:
     from matplotlib import colormaps

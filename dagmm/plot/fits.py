@@ -7,13 +7,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dagmm.arguments import check_count
 from dagmm.data import DataOptions, read
 from dagmm.errors import DataError, ParameterError
 from dagmm.model import Model
 from dagmm.plot.canvas import ACCENT, BLUE, FAINT, Axes, Figure, panels, thinned, tidy
 from dagmm.proofs.discrete import definition_of
-from dagmm.wording import choices, show
+from dagmm.support.arguments import check_count
+from dagmm.support.wording import choices, show
 
 _MOST_POINTS = 5_000
 _LAGS = 20

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from dagmm.arguments import check_count
+from dagmm.definition.observed import usually_observed
 from dagmm.errors import ParameterError
 from dagmm.graph import Node, Ref, Template
 from dagmm.model import Model
-from dagmm.observed import usually_observed
 from dagmm.plot.canvas import ACCENT, FAINT, INK, SHADE, Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, draw_together, text_width
+from dagmm.support.arguments import check_count
 
 MAX_NODES = 400
 _ROW_HEIGHT = 1.1

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data import MISSING, DataOptions, alphabet, read
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
@@ -28,7 +27,8 @@ from dagmm.plot.canvas import (
 )
 from dagmm.plot.diagram import Box, Diagram, Link, text_width
 from dagmm.proofs.discrete import definition_of
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import choices, show
 
 MAX_STATES = 40
 _MOST_POINTS = 20_000

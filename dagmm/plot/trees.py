@@ -7,12 +7,12 @@ from typing import Any
 
 import networkx as nx
 
-from dagmm.arguments import check_count
 from dagmm.model import Model
 from dagmm.network import Network
 from dagmm.plot.canvas import Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, text_width
 from dagmm.plot.grid import as_model
+from dagmm.support.arguments import check_count
 
 MAX_CLIQUES = 150
 _CLIQUE = "#e6f0f6"

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from sympy import QQ
 
-from dagmm.arrays import Floats
 from dagmm.errors import FormulaError, ParameterError, Unsupported
 from dagmm.graph import Node
-from dagmm.limits import check_entries
 from dagmm.proofs.discrete import contract, unrolled_tables
 from dagmm.proofs.expressions import OUTPUTS, STATES, Expansion, Expression, collect, expand
 from dagmm.proofs.notation import parse_assumption
 from dagmm.proofs.roles import Roles
-from dagmm.wording import show
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import show
 
 _MAX_JOINT_ENTRIES = 2**24
 _STEPWISE = {

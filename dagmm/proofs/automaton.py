@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.definition import Definition
 from dagmm.graph import Node
-from dagmm.limits import check_entries
 from dagmm.proofs.bayes import Table
 from dagmm.proofs.discrete import contract, unrolled_tables
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 Alphabets = Mapping[str, Sequence[Hashable]]
 """The labels of each observed variable, in the order that both models use here."""

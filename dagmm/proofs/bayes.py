@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.limits import check_entries
+from dagmm.support.limits import check_entries
 
 
 class Table(NamedTuple):

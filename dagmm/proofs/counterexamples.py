@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.proofs.assumptions import evaluate, summed_axes
 from dagmm.proofs.expressions import Expansion
+from dagmm.support.arrays import Floats
 
 _SIZES = [(2, 2), (3, 2), (3, 3), (2, 1)]  # how many states and outputs
 _MAX_ENTRIES = 2**16

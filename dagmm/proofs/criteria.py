@@ -10,7 +10,6 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from dagmm import engine, inference
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data import MISSING, DataOptions, Dataset, Decoding, Reading, read
 from dagmm.definition import Definition
 from dagmm.engine import Axis, Chain, Computed
@@ -20,7 +19,8 @@ from dagmm.proofs.locality import ALL_STATES, Localiser
 from dagmm.proofs.marginals import Columns, Marginal
 from dagmm.proofs.notation import parse_criterion
 from dagmm.proofs.roles import Roles
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.wording import choices, show
 
 MAX_PATHS = 2**16
 """How many paths of one sequence `decode` will enumerate."""

@@ -26,7 +26,7 @@ from dagmm.proofs.expressions import (
     write_sum,
 )
 from dagmm.proofs.verdict import Verdict
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 _LONGEST_WRITTEN_OUT = 16
 _LENGTHS_TO_SEARCH = 4

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Template
 from dagmm.inference.pattern import end_weights
-from dagmm.limits import check_entries
 from dagmm.proofs.bayes import Table
-from dagmm.wording import choices, show
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import choices, show
 
 
 def definition_of(model: Any) -> Definition:

@@ -16,7 +16,7 @@ from dagmm.proofs.automaton import Alphabets, build, loop_position
 from dagmm.proofs.discrete import check_discrete, definition_of, restrict
 from dagmm.proofs.spans import TOLERANCE, Word, differences
 from dagmm.proofs.verdict import Verdict
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 Columns = dict[str, list[Hashable]]
 

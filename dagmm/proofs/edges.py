@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from dagmm.errors import FormulaError, Unsupported
 from dagmm.graph import Factor, Node, Ref, Template, parse_edge
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 USE_NETWORK = "Reverse single edges of model.unroll(n) instead."
 

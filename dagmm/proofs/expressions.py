@@ -10,7 +10,7 @@ from sympy import QQ, Symbol
 
 from dagmm.errors import TooLarge
 from dagmm.graph import Node, Ref
-from dagmm.limits import check_entries
+from dagmm.support.limits import check_entries
 
 FUNCTIONS = QQ.frac_field(Symbol("n"))
 N = FUNCTIONS.gens[0]

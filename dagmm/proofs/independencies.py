@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from dagmm.errors import FormulaError, Unsupported
 from dagmm.graph import Node, Ref, Template, parse_formula
-from dagmm.limits import check_entries
 from dagmm.proofs.edges import find_edge
 from dagmm.proofs.rolling import roll_up
 from dagmm.proofs.verdict import Verdict
-from dagmm.wording import show
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import show
 
 _MAX_COMPARED_NODES = 5_000_000
 _Pair = frozenset[Node]

@@ -13,15 +13,15 @@ from math import prod
 import numpy as np
 
 from dagmm import engine, inference
-from dagmm.arrays import Floats, Ints
 from dagmm.data import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Axis
 from dagmm.inference.binding import bind
 from dagmm.inference.pattern import end_weights
-from dagmm.limits import check_entries
 from dagmm.proofs.expressions import FIXED, STATES, WHOLE, Item, Term, indices
 from dagmm.proofs.roles import Roles
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 _BATCH_ENTRIES = 2**22
 Columns = Mapping[str, Ints]

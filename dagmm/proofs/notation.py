@@ -30,7 +30,7 @@ from dagmm.proofs.expressions import (
     log_probability,
     renamed,
 )
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 _GRAMMAR = r"""
 criterion: total

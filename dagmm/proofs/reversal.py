@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition, Mask
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Family
@@ -18,6 +17,7 @@ from dagmm.proofs.bayes import Table, flip
 from dagmm.proofs.derivation import Derivation, derive
 from dagmm.proofs.edges import USE_NETWORK, ChainEdge, Edge, Origin, find_edge
 from dagmm.proofs.rolling import Recipe, roll_up
+from dagmm.support.arrays import Floats
 
 # Bayes' theorem never subtracts, so even the tiniest entry keeps its relative accuracy.
 _ROUNDING = 3e-12

@@ -9,7 +9,7 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.proofs.discrete import check_discrete, definition_of, restrict
 from dagmm.proofs.expressions import OUTPUTS, STATES
-from dagmm.wording import choices, show
+from dagmm.support.wording import choices, show
 
 
 class Roles(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from dagmm.errors import FormulaError, Unsupported
 from dagmm.graph import Factor, Node, Ref, Template
-from dagmm.limits import check_entries
 from dagmm.proofs.edges import USE_NETWORK, Conditional, Edge, Origin, Use
+from dagmm.support.limits import check_entries
 
 _MAX_CHECKED_NODES = 1_000_000
 

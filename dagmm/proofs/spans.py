@@ -16,9 +16,9 @@ import numpy as np
 from scipy.linalg import qr
 from scipy.sparse import csr_array
 
-from dagmm.arrays import Floats, Ints
-from dagmm.limits import check_entries
 from dagmm.proofs.automaton import Automaton, Move
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 TOLERANCE = 1e-11
 """The relative difference, for each position of a sequence, that counts as rounding."""

@@ -10,7 +10,7 @@ from dagmm.engine.jit.arithmetic import LOGS, SCALED
 from dagmm.engine.jit.cache import compiled
 from dagmm.engine.jit.loops import register_floats
 from dagmm.engine.jit.source import Source
-from dagmm.threads import parallel_map, thread_count
+from dagmm.support.threads import parallel_map, thread_count
 from tests.benchmarks.contenders import TASKS, dagmm_calls
 from tests.benchmarks.grid import rows_for
 from tests.benchmarks.problems import random_problem

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import limbs
-from dagmm.arrays import Floats
 from dagmm.compiler import Contraction, Plan, Tensor
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats
 
 Values = dict[Tensor, Floats]
 

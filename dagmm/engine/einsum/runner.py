@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.compiler import (
     Axis,
     Contraction,
@@ -24,7 +22,9 @@ from dagmm.engine.blocks import Block
 from dagmm.engine.einsum.contract import Values, collapsed, evaluate, normalised
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.program import Pass, Program, Run
-from dagmm.limits import check_entries
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints, Rows, ravel, unravel
+from dagmm.support.limits import check_entries
 
 Weights = Callable[[Rows], Values]
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats, Ints, ravel, unravel
 from dagmm.compiler import Contraction, Plan, Tensor
 from dagmm.engine.einsum.contract import Values, evaluate, normalised, reduced, trusted
+from dagmm.support.arrays import Floats, Ints, ravel, unravel
 
 _STEPPED_ROWS = 4
 

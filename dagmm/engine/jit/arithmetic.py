@@ -181,7 +181,7 @@ class Logs(Arithmetic):
 
 
 class Limbs(Arithmetic):
-    """Logarithms cut into limbs, for data with huge values. See `dagmm.limbs`."""
+    """Logarithms cut into limbs, for data with huge values. See `dagmm.support.limbs`."""
 
     STEADY = (0.0, 0.0)
     shifted = False

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
@@ -16,7 +15,8 @@ from dagmm.engine.jit.frame import TILE
 from dagmm.engine.jit.tables import aligned
 from dagmm.engine.program import Run, Underflow
 from dagmm.engine.room import known_codes
-from dagmm.limbs import ROUNDED, Extreme
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limbs import ROUNDED, Extreme
 
 if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner

@@ -17,7 +17,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from dagmm.engine.jit.source import ENTRY, OVERRUN, WRONG_TYPE, Rendered
-from dagmm.wording import warn
+from dagmm.support.wording import warn
 
 MOST_BYTES = 2**26  # on disk: a few thousand kernels
 MOST_LOADED = 256  # beside those that live models hold; one from disk loads in a millisecond

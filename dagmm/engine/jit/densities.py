@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.jit.arithmetic import LOGS, Arithmetic
 from dagmm.engine.jit.cache import compiled
 from dagmm.engine.jit.density_kernels import PITCH, ROWS, Shape, conversion, evaluation, summation
 from dagmm.engine.jit.source import Rendered
 from dagmm.engine.jit.tables import aligned
+from dagmm.support.arrays import Floats
 
 
 def weights(bank: Bank, data: Any, rows: slice, target: Arithmetic) -> tuple[Floats, Floats, float]:

@@ -8,7 +8,7 @@ from dagmm.compiler import Contraction, Plan, Tensor, needed_steps
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, Arithmetic
 from dagmm.engine.jit.frame import LAST_STEP, Frame, Layout
 from dagmm.engine.jit.source import View, total
-from dagmm.limbs import FAR
+from dagmm.support.limbs import FAR
 
 _UNCHECKED_ROWS = 7  # one less than a power of two
 UNDERFLOW, EXTREME = 1, 2

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import LANES, Block
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic, in_limbs
@@ -22,7 +21,8 @@ from dagmm.engine.jit.tables import Tables, aligned
 from dagmm.engine.jit.trace import trace
 from dagmm.engine.jit.windows import Windows
 from dagmm.engine.program import Pass, Program, Run
-from dagmm.threads import core_count
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.threads import core_count
 
 _CACHED_ENTRIES = max(2**17, 2**21 // max(core_count(), 2))  # the cores share one large cache
 _MOST_ENTRIES = 2**22

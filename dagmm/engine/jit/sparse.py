@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Ints, ravel, unravel
 from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor, backward_steps
 from dagmm.engine.banks import Bank
 from dagmm.engine.jit.frame import TILE
+from dagmm.support.arrays import Ints, ravel, unravel
 
 _TERM_COST = 2.5  # in dense vector multiplications
 _MOST_PRODUCTS = 2**24

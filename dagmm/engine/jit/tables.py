@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.compiler import Contraction
 from dagmm.engine.banks import Bank
 from dagmm.engine.jit.arithmetic import SCALED, Arithmetic
 from dagmm.engine.jit.frame import Frame
 from dagmm.engine.jit.sparse import Diagonals, sparse_steps
 from dagmm.engine.program import Program
+from dagmm.support.arrays import Floats
 
 _ALIGNED_ENTRIES = 64
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.engine.banks import Totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.program import Guess, Run, Underflow
-from dagmm.threads import stop_if_abandoned
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.threads import stop_if_abandoned
 
 if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from dagmm.arrays import Floats, Ints
 from dagmm.estimators.tagging.corpus import Keys, joined
 from dagmm.estimators.tagging.vocabulary import Vocabulary
+from dagmm.support.arrays import Floats, Ints
 
 
 class BackOff:

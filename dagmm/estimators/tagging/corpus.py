@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from dagmm.arrays import Ints
 from dagmm.estimators.ragged import take_sequences
+from dagmm.support.arrays import Ints
 
 Keys = NDArray[np.uint64]
 """Values and their combinations, as 64-bit hashes. Outside a sentence every key is 0."""

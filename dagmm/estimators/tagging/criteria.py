@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dagmm.arrays import Floats, Ints
 from dagmm.estimators.network import SparseNetwork
 from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.discriminative import Posteriors
 from dagmm.estimators.tagging.generative import Emission, Window, transitions
 from dagmm.estimators.tagging.lattice import TRANSITION
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 CRITERIA = {
     "hmm": {TRANSITION: 1.0, "emission": 1.0},

@@ -11,10 +11,10 @@ from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from dagmm.arrays import Floats, Ints
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus
 from dagmm.estimators.tagging.features import Features
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 _LEAST_PROBABILITY = 1e-10
 """A classifier's 0 means "not seen", and must not make every path impossible."""

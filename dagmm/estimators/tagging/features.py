@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csr_array
 
-from dagmm.arrays import Ints
 from dagmm.estimators.ragged import bounds_of
 from dagmm.estimators.tagging.corpus import Corpus, Keys, joined
 from dagmm.estimators.tagging.vocabulary import Vocabulary
+from dagmm.support.arrays import Ints
 
 Template = tuple[tuple[str, int], ...]
 """The columns that one feature combines, each at an offset from the token."""

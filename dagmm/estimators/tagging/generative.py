@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.estimators.tagging.backoff import BackOff
 from dagmm.estimators.tagging.corpus import Corpus, Keys, joined
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
 
 _SUFFIXES = ("suffix1", "suffix2", "suffix3", "suffix4")
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.data import Dataset
 from dagmm.engine import Axis, Chain, Computed, Lookup
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus
 from dagmm.inference.best_paths import ranked_paths
+from dagmm.support.arrays import Floats, Ints, Rows
 
 Terms = Mapping[str, Floats]
 """Finite log scores, each (rows, ..., s[i-1], s[i]); `TRANSITION` has one row that serves all."""

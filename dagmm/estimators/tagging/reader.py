@@ -12,13 +12,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.feature_extraction import DictVectorizer
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.coding import factorize
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, code_labels
 from dagmm.estimators.ragged import bounds_of
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus, hashed
-from dagmm.wording import listing, show
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import listing, show
 
 FeatureFunction = Callable[[Any, int], Mapping[str, Any] | Iterable[str]]
 

@@ -11,8 +11,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats, Rows
 from dagmm.errors import DataError, ParameterError
 from dagmm.estimators.checks import check_choice, check_fitted, draw_seed
 from dagmm.estimators.network import SparseNetwork
@@ -28,9 +26,11 @@ from dagmm.estimators.tagging.reader import (
     read_tags,
 )
 from dagmm.estimators.tagging.weights import hold_out, learn_weights
-from dagmm.limits import MAX_OFFSET, check_entries
-from dagmm.threads import parallel_map
-from dagmm.wording import show
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats, Rows
+from dagmm.support.limits import MAX_OFFSET, check_entries
+from dagmm.support.threads import parallel_map
+from dagmm.support.wording import show
 
 _BATCH_ENTRIES = 2**21
 _BATCH_ROWS = 2**15

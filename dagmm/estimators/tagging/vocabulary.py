@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from dagmm.arrays import Ints
 from dagmm.estimators.tagging.corpus import Keys
+from dagmm.support.arrays import Ints
 
 
 class Vocabulary:

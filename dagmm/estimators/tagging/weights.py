@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.optimize import minimize
 
-from dagmm.arrays import Floats, Ints
 from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.lattice import Lattice, Terms, path_score
+from dagmm.support.arrays import Floats, Ints
 
 _RUNS = 100
 _SHARE = 0.1

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dagmm.errors import DataError
 from dagmm.formats.files import PathLike, read_bytes, replacing
 from dagmm.formats.htk.symbols import as_symbols
-from dagmm.wording import listing, show
+from dagmm.support.wording import listing, show
 
 _HEADER = struct.Struct(">iihH")
 _KINDS = (

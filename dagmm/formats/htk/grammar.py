@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.errors import DagmmError, Unsupported
 from dagmm.formats.htk.features import kind_code, model_kind
 from dagmm.formats.htk.tokens import Tokens
-from dagmm.limits import check_entries
-from dagmm.wording import show
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import show
 
 LOG_STEP = 2371.8
 """A discrete probability p is stored as -LOG_STEP * log(p)."""

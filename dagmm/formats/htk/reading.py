@@ -11,17 +11,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.definition.parameters import find
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Categorical, Family, Gaussian, GaussianMixture
 from dagmm.formats.files import PathLike, read_bytes
 from dagmm.formats.htk.grammar import Component, Hmm, Parser, State
 from dagmm.formats.htk.tokens import Tokens
 from dagmm.formats.standard import EMISSION, MOVES, Standard
-from dagmm.limits import check_entries
 from dagmm.model import Model
-from dagmm.parameters import find
-from dagmm.wording import listing, show
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import listing, show
 
 _OVERHEAD = 64  # the least that a component or a symbol costs, in numbers
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from dagmm.errors import DataError
 from dagmm.families import Categorical
-from dagmm.limits import check_entries
-from dagmm.wording import choices, show
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import choices, show
 
 _SYMBOLS = range(1, 2**15)  # a symbol is stored as a signed 16-bit number
 

@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.errors import DagmmError, DataError
-from dagmm.wording import show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import show
 
 _TOKEN = re.compile(
     r"""<[^<>\s]*>|~[A-Za-z]|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|["'][^\n]*+|[^\s<~]++|\S""",

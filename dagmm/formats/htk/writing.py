@@ -7,7 +7,6 @@ from numbers import Real
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Gaussian, GaussianMixture
 from dagmm.formats.files import PathLike, replacing
@@ -17,7 +16,8 @@ from dagmm.formats.htk.symbols import symbol_numbers
 from dagmm.formats.htk.tokens import quote
 from dagmm.formats.standard import Standard, components, standard_parts
 from dagmm.model import Model
-from dagmm.wording import listing, show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import listing, show
 
 
 def write_models(

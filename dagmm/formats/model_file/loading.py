@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from dagmm import parameters
-from dagmm.declaration import declare
-from dagmm.definition import Definition, Mask
+from dagmm.definition import Definition, Mask, parameters
+from dagmm.definition.declaration import declare
 from dagmm.errors import DataError, TooLarge, Unsupported
 from dagmm.families import Categorical, Family
 from dagmm.formats.files import PathLike, read_bytes
@@ -22,7 +21,7 @@ from dagmm.formats.model_file import schema
 from dagmm.formats.model_file.values import decode
 from dagmm.graph import Factor, Ref
 from dagmm.model import Model
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 
 def load(path: PathLike, families: Iterable[type[Family]] = ()) -> Model:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.errors import Unsupported
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "tuple": lambda items: tuple(map(decode, items)),

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.compiler import Scope
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
@@ -15,6 +14,7 @@ from dagmm.graph import Factor
 from dagmm.inference.placement import Placed
 from dagmm.inference.sites import values_at
 from dagmm.inference.terms import entry_of
+from dagmm.support.arrays import Floats, Ints
 
 
 class Conditional:

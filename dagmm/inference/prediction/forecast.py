@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm.arguments import check_count, generator
-from dagmm.arrays import Floats, Ints
 from dagmm.data import Dataset
 from dagmm.data.inputs import read_inputs
 from dagmm.definition import Definition
 from dagmm.errors import DataError, Unsupported
 from dagmm.inference.binding import bind
-from dagmm.inference.conditionals import Conditional
 from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable, looks_ahead
 from dagmm.inference.pattern import end_weights
 from dagmm.inference.posteriors import by_variable
-from dagmm.inference.predictions import ExactPrediction, SimulatedPrediction, Stretch
-from dagmm.inference.sampling import repeated
-from dagmm.inference.simulation import Simulation
+from dagmm.inference.prediction.conditionals import Conditional
+from dagmm.inference.prediction.folding import Window, extend, fold, resuming
+from dagmm.inference.prediction.predictions import ExactPrediction, SimulatedPrediction, Stretch
+from dagmm.inference.prediction.sampling import repeated
+from dagmm.inference.prediction.simulation import Simulation
 from dagmm.inference.sites import rows_by_factor
-from dagmm.inference.window import Window, extend, fold, resuming
-from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+from dagmm.support.arguments import check_count, generator
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
 _SIMULATED_ROWS = 2_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 1_000, 40_000

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data import Layout, Probabilities
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, UnknownName
 from dagmm.families import Family, VonMises
-from dagmm.inference.conditionals import Conditional
-from dagmm.wording import choices, show
+from dagmm.inference.prediction.conditionals import Conditional
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.wording import choices, show
 
 if TYPE_CHECKING:
     import pandas as pd

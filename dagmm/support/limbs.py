@@ -14,7 +14,7 @@ from functools import reduce
 
 import numpy as np
 
-from dagmm.arrays import Floats
+from dagmm.support.arrays import Floats
 
 FAR = 2.0**20
 """A logarithm of this size rounds what is added to it to 2e-10."""

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
 
 _MAX_ENTRIES = 2**22  # the solver is cubic in the number of histories
 

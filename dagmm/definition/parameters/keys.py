@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
+from dagmm.definition.parameters.shapes import width
 from dagmm.errors import UnknownName
 from dagmm.families import Params
 from dagmm.graph import Factor, parse_factor
-from dagmm.parameters.shapes import width
-from dagmm.wording import listing
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import listing
 
 Key = str | Factor
 

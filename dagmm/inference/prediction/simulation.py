@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats, Ints
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import Gaussian, GaussianMixture, flatten
 from dagmm.families.base import choose
 from dagmm.graph import Node, Template
-from dagmm.inference.conditionals import Conditional
 from dagmm.inference.lookahead import is_later
 from dagmm.inference.posteriors import sample_hidden
+from dagmm.inference.prediction.conditionals import Conditional
 from dagmm.inference.sites import rows_by_factor
+from dagmm.support.arrays import Floats, Ints
 
 
 class Simulation:

@@ -10,8 +10,6 @@ from typing import TypeVar
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm import limbs
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Scope
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.data.variables import gaps
@@ -20,6 +18,8 @@ from dagmm.engine import Chain, Computed, Lookup
 from dagmm.graph import Template
 from dagmm.inference.binding import Binding
 from dagmm.inference.sites import sequence_of
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, Ints, Rows
 
 Data = TypeVar("Data", bound=Dataset)
 

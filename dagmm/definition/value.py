@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.arrays import Floats
 from dagmm.errors import ParameterError
 from dagmm.families import Categorical, Family, Params
 from dagmm.graph import Factor, Ref, Template
-from dagmm.limits import check_entries
+from dagmm.support.arrays import Floats
+from dagmm.support.limits import check_entries
 
 Mask = NDArray[np.bool_]
 

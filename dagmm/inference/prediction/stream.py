@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm.arguments import check_count
-from dagmm.arrays import Floats
 from dagmm.data import Dataset, read
 from dagmm.definition import Definition
 from dagmm.errors import DataError, ParameterError, Unsupported
@@ -21,8 +19,10 @@ from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable
 from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.placement import reach
-from dagmm.inference.window import Window, blank, extend, fold, resuming
-from dagmm.limbs import collapse
+from dagmm.inference.prediction.folding import Window, blank, extend, fold, resuming
+from dagmm.support.arguments import check_count
+from dagmm.support.arrays import Floats
+from dagmm.support.limbs import collapse
 
 
 class Stream:

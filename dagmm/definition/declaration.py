@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from dagmm.definition import Definition
+from dagmm.definition.parameters import check_ties
 from dagmm.errors import FormulaError
 from dagmm.families import Categorical, Family, Input
 from dagmm.graph import Template, parse_formula
-from dagmm.limits import check_entries
-from dagmm.parameters import check_ties
-from dagmm.wording import choices, show
+from dagmm.support.limits import check_entries
+from dagmm.support.wording import choices, show
 
 Variables = Mapping[str, int | Iterable[Any] | Family]
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition, Tie
+from dagmm.definition.parameters.checks import check_allowed, checked
+from dagmm.definition.parameters.keys import Key, as_written, find
+from dagmm.definition.parameters.shapes import Shapes, expected_shapes, infer_sizes, parameter_names
+from dagmm.definition.stationary import refresh
 from dagmm.errors import ParameterError
 from dagmm.graph import Factor, Ref, parse_factor, parse_ref
-from dagmm.parameters.checks import check_allowed, checked
-from dagmm.parameters.keys import Key, as_written, find
-from dagmm.parameters.shapes import Shapes, expected_shapes, infer_sizes, parameter_names
-from dagmm.stationary import refresh
-from dagmm.wording import choices, listing, show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import choices, listing, show
 
 
 def tie(

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
+from dagmm.definition.parameters.checks import as_array, by_label, check_allowed, checked
+from dagmm.definition.parameters.keys import Key, as_written, find, reordered
+from dagmm.definition.parameters.shapes import infer_sizes, parameter_names
+from dagmm.definition.parameters.ties import share_assigned
+from dagmm.definition.stationary import check_stationary, refresh
 from dagmm.errors import ParameterError, UnknownName
-from dagmm.parameters.checks import as_array, by_label, check_allowed, checked
-from dagmm.parameters.keys import Key, as_written, find, reordered
-from dagmm.parameters.shapes import infer_sizes, parameter_names
-from dagmm.parameters.ties import share_assigned
-from dagmm.stationary import check_stationary, refresh
-from dagmm.wording import listing
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import listing
 
 
 def read(definition: Definition, key: Key) -> Floats | dict[str, Floats]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.errors import ParameterError
-from dagmm.wording import show
+from dagmm.support.wording import show
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
+from dagmm.definition.parameters.access import assign, clear, read
+from dagmm.definition.parameters.keys import Key
 from dagmm.errors import ParameterError
-from dagmm.parameters.access import assign, clear, read
-from dagmm.parameters.keys import Key
-from dagmm.wording import show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import show
 
 
 class Owner(Protocol):

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine as engines
-from dagmm.arguments import generator
-from dagmm.arrays import Floats, Ints, Rows
 from dagmm.compiler import Scope
 from dagmm.data import Dataset, Result
 from dagmm.definition import Definition, Mask
@@ -22,11 +20,13 @@ from dagmm.errors import DataError
 from dagmm.families import VonMises
 from dagmm.graph import Ref
 from dagmm.inference.binding import Binding, bind
-from dagmm.inference.conditionals import Conditional
 from dagmm.inference.gaps import conditioned_rows
 from dagmm.inference.lookahead import chain_beliefs, check_summable, needs_beliefs
+from dagmm.inference.prediction.conditionals import Conditional
 from dagmm.inference.scoring import log_likelihood, step_log_likelihood
 from dagmm.inference.sites import at_position, rows_by_factor
+from dagmm.support.arguments import generator
+from dagmm.support.arrays import Floats, Ints, Rows
 
 _BLOCK_ROWS = 2**14
 _FAR = 1e-6  # past this, one minus the distribution function has too few digits

@@ -11,7 +11,7 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError
 from dagmm.families import Family, Params
 from dagmm.graph import Factor, Ref
-from dagmm.wording import listing
+from dagmm.support.wording import listing
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dagmm.arguments import check_count, generator
-from dagmm.arrays import Ints
 from dagmm.data import Dataset, Result, alphabet
 from dagmm.data.inputs import read_inputs
 from dagmm.definition import Definition
@@ -18,9 +16,11 @@ from dagmm.errors import DataError, ImpossibleEvidence, Unsupported
 from dagmm.inference.binding import require_parameters
 from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.posteriors import by_variable, sample_hidden
-from dagmm.inference.simulation import Simulation
-from dagmm.inference.window import blank
-from dagmm.limits import MAX_RESULT_ENTRIES, check_entries
+from dagmm.inference.prediction.folding import blank
+from dagmm.inference.prediction.simulation import Simulation
+from dagmm.support.arguments import check_count, generator
+from dagmm.support.arrays import Ints
+from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
 if TYPE_CHECKING:
     import pandas as pd

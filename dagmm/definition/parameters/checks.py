@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.arrays import Floats
 from dagmm.definition import Definition
+from dagmm.definition.parameters.shapes import expected_shapes
 from dagmm.errors import ParameterError, UnknownName
 from dagmm.families import Family, Params, flatten
 from dagmm.graph import Factor, Ref
-from dagmm.parameters.shapes import expected_shapes
-from dagmm.wording import choices, listing, show
+from dagmm.support.arrays import Floats
+from dagmm.support.wording import choices, listing, show
 
 TOLERANCE = 1e-5
 """How far from one a row may sum: published tables are rounded. It is then scaled to one."""

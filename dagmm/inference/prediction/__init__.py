@@ -1,0 +1,1 @@
+"""Queries that go past the data: forecasts, samples, residuals and streams."""
