@@ -18,6 +18,7 @@ from dagmm.definition import Definition, parameters
 from dagmm.definition.declaration import Variables, declare, forget_data, with_families
 from dagmm.definition.observed import usually_observed
 from dagmm.definition.parameters import Key, Parameters
+from dagmm.engine import Method
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, show
@@ -167,8 +168,10 @@ class Model:
             return self._on_cluster("log_likelihood", data, client, options, per=per, engine=engine)
         definition, (dataset, layout, _) = self._read(data, options)
         if per == "step":
-            return layout.restore(inference.step_log_likelihood(definition, dataset, engine=engine))
-        scores = inference.log_likelihood(definition, dataset, engine=engine)
+            return layout.restore(
+                inference.step_log_likelihood(definition, dataset, method=Method.of(engine))
+            )
+        scores = inference.log_likelihood(definition, dataset, Method.of(engine))
         return scores if per else float(np.add.reduce(scores))
 
     def filter(
@@ -203,7 +206,9 @@ class Model:
         """
         definition, (dataset, layout, _) = self._read(data, options)
         refs = joint_refs(definition, variables)
-        return layout.restore(inference.smoothed_joint(definition, dataset, refs, engine=engine))
+        return layout.restore(
+            inference.smoothed_joint(definition, dataset, refs, method=Method.of(engine))
+        )
 
     def decode(
         self,
@@ -225,7 +230,7 @@ class Model:
             )
         definition, (dataset, layout, _) = self._read(data, options)
         variables = [variables] if isinstance(variables, str) else variables
-        codes, log_probs = inference.decode(definition, dataset, variables, engine=engine)
+        codes, log_probs = inference.decode(definition, dataset, variables, Method.of(engine))
         return Decoding(definition, layout, codes, log_probs)
 
     def best_paths(
@@ -241,7 +246,7 @@ class Model:
         from dagmm.inference.best_paths import best_paths
 
         definition, (dataset, layout, _) = self._read(data, options)
-        paths = best_paths(definition, dataset, k, variables, engine)
+        paths = best_paths(definition, dataset, k, variables, Method.of(engine))
         return [Decoding(definition, layout, codes, np.array([score])) for codes, score in paths]
 
     def forecast(
@@ -265,7 +270,7 @@ class Model:
         from dagmm.inference.prediction.predictions import Forecast
 
         definition, (dataset, layout, _) = self._read(data, options)
-        found = forecast(definition, dataset, steps, inputs, draws, seed, engine)
+        found = forecast(definition, dataset, steps, inputs, draws, seed, Method.of(engine))
         return Forecast.of(definition, layout, found, steps)
 
     def sample(
@@ -285,7 +290,7 @@ class Model:
         """
         from dagmm.inference.prediction.sampling import sample
 
-        return sample(self.definition, length, sequences, seed, inputs, engine)
+        return sample(self.definition, length, sequences, seed, inputs, Method.of(engine))
 
     def sample_posterior(
         self,
@@ -300,7 +305,9 @@ class Model:
         from dagmm.inference.prediction.sampling import Draws, sample_posterior
 
         definition, (dataset, layout, _) = self._read(data, options)
-        return Draws(definition, layout, sample_posterior(definition, dataset, n, seed, engine))
+        return Draws(
+            definition, layout, sample_posterior(definition, dataset, n, seed, Method.of(engine))
+        )
 
     def stream(
         self, lag: int = 0, *, hidden: str | Iterable[str] | None = (), engine: str = "auto"
@@ -308,7 +315,7 @@ class Model:
         """Return an object that filters, or smooths `lag` rows back, one row at a time."""
         from dagmm.inference.prediction.stream import Stream
 
-        return Stream(self.definition, lag, hidden, engine)
+        return Stream(self.definition, lag, hidden, Method.of(engine))
 
     def residuals(
         self, data: Any, *, seed: Any = None, engine: str = "auto", **options: Unpack[DataOptions]
@@ -321,7 +328,9 @@ class Model:
         from dagmm.inference.prediction.residuals import Residuals, residuals
 
         definition, (dataset, layout, _) = self._read(data, self._as_fitted(options))
-        return Residuals(definition, layout, residuals(definition, dataset, seed, engine))
+        return Residuals(
+            definition, layout, residuals(definition, dataset, seed, Method.of(engine))
+        )
 
     def compile(self, observed: str | Iterable[str] | None = None) -> Plan:
         """Return the plan for data that holds `observed` (by default, the inputs and outputs).
@@ -413,7 +422,7 @@ class Model:
         from dagmm import learning
 
         definition, reading = self._read(data, self._as_fitted(options))
-        errors = learning.standard_errors(definition, reading.dataset, engine)
+        errors = learning.standard_errors(definition, reading.dataset, Method.of(engine))
         return self.from_definition(errors).params
 
     def _as_fitted(self, options: DataOptions) -> DataOptions:
@@ -428,7 +437,7 @@ class Model:
         from dagmm import learning
 
         definition, (dataset, _, _) = self._read(data, self._as_fitted(options))
-        score = inference.log_likelihood(definition, dataset, engine=engine).sum()
+        score = inference.log_likelihood(definition, dataset, Method.of(engine)).sum()
         return learning.information_criterion(kind, score, self.n_parameters, dataset.rows)
 
     # Exchange
@@ -480,8 +489,14 @@ class Model:
     ) -> Probabilities:
         definition, (dataset, layout, _) = self._read(data, options)
         names, deferred = marginal_names(definition, dataset)
-        found = infer(definition, dataset, names, engine)
+        method = Method.of(engine)
+        found = infer(definition, dataset, names, method)
         # The rest is computed when asked for, by which time the user's arrays may have changed.
         rest = any(f.discrete and name not in names for name, f in definition.families.items())
-        later = partial(infer, definition, dataset.copied() if rest else dataset, engine=engine)
+        later = partial(
+            infer,
+            definition,
+            dataset.copied(definition.families) if rest else dataset,
+            method=method,
+        )
         return Probabilities(definition, layout, found, later, deferred)

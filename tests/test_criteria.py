@@ -7,6 +7,7 @@ import pytest
 
 import dagmm
 from dagmm import Criterion, Model, engine
+from dagmm.compiler import Axis
 from dagmm.data import Dataset
 from dagmm.inference.binding import bind
 from tests.joints import CRITERIA, FORMULAS, HMM, W, joint, scores, spec_of
@@ -127,6 +128,6 @@ def test_both_engines_smooth_in_logarithms(name):
         Model(HMM, {"s": 2, "o": 2}, params).definition,
         Dataset(np.array([0, 600]), {}),
     )
-    chain = bind(definition, data, ["s"]).chain
-    (logs,) = engine.log_smoothed(chain, data, [(engine.Axis("s", 0),)], name)
+    chain = bind(definition, data, ["s"])
+    (logs,) = engine.log_smoothed(chain, data, [(Axis("s", 0),)], engine.Method(name))
     np.testing.assert_allclose(logs[:, 0], np.arange(600) * np.log(0.2), atol=1e-9)

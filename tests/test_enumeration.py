@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import dagmm
 from tests.strategies import random_case
 
-COUNTS = {"einsum": 300, "jit": 12}
+COUNTS = {"einsum": 300, "jit": 60}
 RUNS = [
     (engine, seed)
     for engine, count in COUNTS.items()
@@ -32,15 +32,15 @@ def test_queries_match_enumeration(engine, seed):
     scores = [table.log_likelihood() for table in case.enumerations]
     assert_allclose(model.log_likelihood(data, per="sequence", **options), scores, **CLOSE)
     assert_allclose(model.log_likelihood(data, **options), sum(scores), **CLOSE)
+    unobserved = [name for name in case.discrete if name in case.hidden + case.gappy]
     if np.isinf(scores).any():
-        for query in (model.filter, model.smooth):
+        for query in (model.filter, model.smooth) if unobserved else ():
             with pytest.raises(dagmm.ImpossibleEvidence):
                 query(data, **options)[case.discrete[0]]
         return
 
     steps = np.concatenate([table.steps() for table in case.enumerations])
     assert_allclose(model.log_likelihood(data, per="step", **options), steps, **CLOSE)
-    unobserved = [name for name in case.discrete if name in case.hidden + case.gappy]
     for query in ("filter", "smooth") if unobserved else ():
         result = getattr(model, query)(data, **options)
         for name in unobserved:

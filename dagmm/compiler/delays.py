@@ -7,9 +7,17 @@ that is linked to it, directly or through other summed values, has gone.
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from dagmm.compiler.plan import Axis, Scope
+from dagmm.compiler.sites import Reader, Sequences, values_at
+from dagmm.compiler.step import Lookup, Step
 from dagmm.errors import Unsupported
+from dagmm.graph import Ref
+from dagmm.support.arrays import MISSING, Ints, Rows, listed, logarithm
 
 
 def maximisation_delays(
@@ -53,6 +61,51 @@ def maximisation_delays(
         for node in neighbours:
             delays[node.name] = max(delays.get(node.name, 0), last_step - (node.offset or 0))
     return tuple(Axis(name, 1 - delay) for name, delay in sorted(delays.items()) if delay)
+
+
+def delayed(
+    step: Step, maximised: frozenset[str], gappy: tuple[str, ...], gap_span: int
+) -> tuple[Step, frozenset[str], Scope]:
+    """Return a step for decoding, what to maximise in it, and the axes to keep meanwhile.
+
+    The arguments are those of `maximisation_delays`. A value that waits only because of gaps does
+    so in a copy, which is held at state 0 away from them, so that other rows cost no more.
+    """
+    kept = maximisation_delays(step.scopes, maximised, gappy, 0)
+    waiting = maximisation_delays(step.scopes, maximised, gappy, gap_span) if gap_span else ()
+    for oldest in (axis for axis in waiting if axis.offset and axis not in kept):
+        name, copy, size = oldest.name, f"`waiting {oldest.name}", step.sizes[oldest.name]
+        near = partial(_near_gap, _linked_gaps(step.scopes, oldest, maximised, gappy))
+        tables = logarithm(np.stack([np.eye(1, size).repeat(size, 0), np.eye(size)]))
+        step = step.extended(
+            [(Lookup((Axis(name, -1), Axis(copy, 0)), tables, near),)], {copy: size}
+        )
+        step = replace(step, known={**step.known, copy: partial(_negated, near)})
+        maximised, kept = maximised | {copy}, (*kept, Axis(copy, (oldest.offset or 0) + 1))
+    return step, maximised, (*kept, *(Axis(axis.name, 0) for axis in waiting))
+
+
+def _linked_gaps(
+    scopes: tuple[Scope, ...], oldest: Axis, maximised: Collection[str], gappy: Collection[str]
+) -> list[Ref]:
+    """Return the values that, if they are gaps, the previous value of a variable must wait for."""
+    reach = {
+        node.offset or 0 for node in _linked(Axis(oldest.name, 0), scopes) if node.name in gappy
+    }
+    if any(axis.name not in (*gappy, *maximised) for scope in scopes for axis in scope):
+        widest = 1 - (oldest.offset or 0) + max(map(abs, reach), default=0)
+        reach = set(range(-widest, widest + 1))  # sums over hidden values may link it to others
+    return [Ref(name, at - 1, True) for name in gappy for at in reach]
+
+
+def _near_gap(refs: list[Ref], data: Sequences, rows: Rows) -> Ints:
+    return np.any([values_at(data, ref, listed(rows)) == MISSING for ref in refs], 0).astype(
+        np.int8
+    )
+
+
+def _negated(read: Reader, data: Sequences, rows: Rows) -> Ints:
+    return -read(data, rows)
 
 
 def _linked(node: Axis, scopes: tuple[Scope, ...]) -> set[Axis]:

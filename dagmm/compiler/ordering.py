@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import opt_einsum
 
 from dagmm.compiler.plan import Axis, Contraction, Operator, Plan, Scope, Tensor, in_layout_order
-from dagmm.support.limits import check_entries
+from dagmm.support.limits import MAX_TABLE_ENTRIES, check_entries
 
-_MAX_CLIQUE_ENTRIES = 2**32
-_EXHAUSTIVE_OPERANDS = 7
+_EXHAUSTIVE_OPERANDS = 7  # trying every order of more would take longer than compiling
+_MOST_ALIKE = 4  # slots with one scope that each get a contraction; more would slow compiling
+
+
+class Limits(NamedTuple):
+    """The most entries that a plan's messages and cliques may have."""
+
+    message: int = MAX_TABLE_ENTRIES
+    clique: int = 2**32
+
+
+def merged_slots(scopes: Sequence[Scope]) -> list[list[int]]:
+    """Group the slots for the plan: each alone, but many with one scope as their product."""
+    alike: dict[frozenset[Axis], list[int]] = {}
+    for place, scope in enumerate(scopes):
+        alike.setdefault(frozenset(scope), []).append(place)
+    groups = ([own] if len(own) > _MOST_ALIKE else [[i] for i in own] for own in alike.values())
+    return sorted(group for found in groups for group in found)
 
 
 @lru_cache(maxsize=256)
 def plan_step(
     sizes: tuple[tuple[str, int], ...],
     scopes: tuple[Scope, ...],
-    *,
     known: frozenset[str] = frozenset(),
     maximised: frozenset[str] = frozenset(),
     kept: Scope = (),
+    limits: Limits = Limits(),  # noqa: B008
 ) -> Plan:
     """Plan a step that multiplies in one weight over each scope.
 
@@ -36,7 +53,7 @@ def plan_step(
     entering = [w[-1] for w in windows if not any(w[-1] in scope for scope in scopes)]
     padding = [(axis,) for axis in entering if axis.offset is not None]
 
-    builder = _Builder(dict(sizes), known)
+    builder = _Orderer(dict(sizes), known, limits)
     slots = [builder.tensor(f"w{i}", scope) for i, scope in enumerate([*scopes, *padding])]
     before = builder.tensor("incoming", incoming)
     operands = [before, *slots]
@@ -74,17 +91,18 @@ def _riders(window: Scope) -> Scope:
     return window if window[0].offset is None else ()
 
 
-class _Builder:
+class _Orderer:
     """Collects contractions, giving every tensor's axes one order."""
 
-    def __init__(self, sizes: Mapping[str, int], known: frozenset[str]) -> None:
+    def __init__(self, sizes: Mapping[str, int], known: frozenset[str], limits: Limits) -> None:
+        self.limits = limits
         self.sizes = sizes
         self.known = known
         self.steps: list[Contraction] = []
 
     def tensor(self, name: str, axes: Iterable[Axis]) -> Tensor:
         ordered = in_layout_order(axes, self.sizes, self.known)
-        self._check(ordered, "A message")
+        self._check(ordered, "A message", self.limits.message)
         return Tensor(name, ordered)
 
     def sum_out(self, operands: list[Tensor], summed: set[Axis]) -> list[Tensor]:
@@ -111,7 +129,7 @@ class _Builder:
             pending = [tensor for index, tensor in enumerate(pending) if index not in chosen]
             later = output.union(*(tensor.axes for tensor in pending))
             clique = {axis for tensor in taken for axis in tensor.axes}
-            self._check(clique, "A clique", _MAX_CLIQUE_ENTRIES)
+            self._check(clique, "A clique", self.limits.clique)
             result = self.tensor(f"x{len(self.steps)}", clique & later)
             self.steps.append(Contraction(result, taken, operator))
             pending.append(result)
@@ -129,12 +147,12 @@ class _Builder:
         path = search(inputs, frozenset(letters[axis] for axis in output), sizes)
         return [tuple(pair) for pair in path]
 
-    def _check(self, axes: Iterable[Axis], what: str, *limit: int) -> None:
+    def _check(self, axes: Iterable[Axis], what: str, limit: int) -> None:
         axes = list(axes)
         shown = ", ".join(map(str, axes[:8])) + (", ..." if len(axes) > 8 else "")
         check_entries(
             prod(self.sizes[axis.name] for axis in axes if axis.name not in self.known),
             f"{what} of the plan, over {shown},",
             "Use fewer states, shorter lags or fewer linked chains, or observe more variables.",
-            *limit,
+            limit,
         )

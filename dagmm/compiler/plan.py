@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Literal, NamedTuple
@@ -75,6 +75,8 @@ class Plan:
         closing: the contractions from a sequence's last message to its score.
         known: variables that the data mostly fixes. Their axes come first in every tensor.
         titles: what each slot holds, for printing.
+        products: the multiplications of each contraction that skips a table's zeros.
+        merged: those that join like slots into one.
     """
 
     sizes: Mapping[str, int]
@@ -85,6 +87,8 @@ class Plan:
     closing: tuple[Contraction, ...]
     known: frozenset[str] = frozenset()
     titles: tuple[str, ...] = ()
+    products: Mapping[Contraction, int] = field(default_factory=dict)
+    merged: int = 0
 
     def ordered(self, axes: Iterable[Axis]) -> Scope:
         return in_layout_order(axes, self.sizes, self.known)
@@ -121,8 +125,10 @@ class Plan:
 
     @property
     def cost(self) -> int:
-        """Multiplications a row, before zeros are skipped."""
-        return sum(self.usual_size(step.clique) for step in self.steps)
+        """Multiplications a row, in the compiled engine."""
+        return self.merged + sum(
+            self.products.get(s, self.usual_size(s.clique)) for s in self.steps
+        )
 
     @property
     def largest_clique(self) -> int:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.support.arrays import Floats, Ints
+from dagmm.families import Family
+from dagmm.support.arrays import MISSING, Floats, Ints
 
-MISSING = -1
+__all__ = ["MISSING", "Dataset"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +47,12 @@ class Dataset:
     def rows(self) -> int:
         return int(self.bounds[-1])
 
-    def copied(self) -> Dataset:
-        """Return the same data in arrays of its own, with codes in as few bytes as hold them."""
-
-        def own(array: NDArray[Any]) -> NDArray[Any]:
-            small = array.dtype.kind == "i" and array.max() < 2**7
-            return array.astype(np.int8) if small else array.copy()
-
-        columns, soft = ({n: own(x) for n, x in each.items()} for each in (self.columns, self.soft))
-        return replace(self, columns=columns, soft=soft)
+    def copied(self, families: Mapping[str, Family]) -> Dataset:
+        """Return the same data in arrays of its own, with a few labels' codes in one byte each."""
+        small = {name for name, f in families.items() if f.labels and len(f.labels) <= 2**7}
+        columns = {n: x.astype(np.int8 if n in small else x.dtype) for n, x in self.columns.items()}
+        soft = {name: weights.copy() for name, weights in self.soft.items()}
+        return Dataset(self.bounds, columns, self.gappy, soft, self.ids, self.unseen)
 
     def is_open(self, rows: Ints) -> NDArray[np.bool_]:
         """Return which rows have weights of their own: here, all."""

@@ -11,7 +11,7 @@ from dagmm.graph import Ref, parse_factor, parse_ref
 def marginal_names(definition: Definition, dataset: Dataset) -> tuple[list[str], list[str]]:
     """Return the variables to compute at once, and those to list but compute when asked for."""
     template = definition.template
-    discrete = [name for name in template.modelled if definition.families[name].discrete]
+    discrete = list(definition.inferable)
     hidden = [name for name in discrete if name not in dataset.columns]
     gappy = [name for name in discrete if name in dataset.gappy]
     parents = [name for name in gappy if name not in template.childless]

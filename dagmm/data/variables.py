@@ -14,7 +14,7 @@ from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family, Input
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, gaps
 from dagmm.support.wording import folded, listing, show
 
 
@@ -26,11 +26,6 @@ class Variable(NamedTuple):
     gappy: bool
     unseen: tuple[Any, ...] = ()
     unseen_rows: Ints = np.empty(0, np.intp)
-
-
-def gaps(values: np.ndarray) -> np.ndarray:
-    """Return a mask of the gaps, of the same shape."""
-    return np.isnan(values) if values.ndim == 2 else values == MISSING
 
 
 def read_discrete(name: str, family: Family, column: Column, layout: Layout) -> Variable:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from dagmm.definition import Definition
@@ -42,7 +40,7 @@ def refresh(definition: Definition) -> Definition:
         params.pop(start, None)
         if moves := params.get(definition.template.main_factor(start.name)):
             params[start] = {"table": start_table(definition, start, moves["table"])}
-    return replace(definition, params=params)
+    return definition.with_params(params)
 
 
 def start_table(definition: Definition, start: Factor, table: Floats) -> Floats:

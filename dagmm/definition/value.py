@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Definition:
         hidden: the variables that the last fit had no values for.
         theta: after `maximize`, the vector that the parameters follow from. Any change drops it.
         memo: what inference has derived from this value.
+        structure: the same, for what no parameter's value bears on. `with_params` keeps it.
     """
 
     template: Template
@@ -56,9 +58,27 @@ class Definition:
     hidden: frozenset[str] = frozenset()
     theta: Floats | None = field(default=None, init=False)
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    structure: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "memo": {}}
+        return {**self.__dict__, "memo": {}, "structure": {}}
+
+    def with_params(self, params: Mapping[Factor, Params]) -> Definition:
+        """Return the same model with other numbers. Nothing that it has been lowered to is lost."""
+        twin = object.__new__(Definition)
+        vars(twin).update(vars(self), params=params, theta=None, memo={})
+        return twin
+
+    @cached_property
+    def inferable(self) -> tuple[str, ...]:
+        """The variables whose values inference can supply, and so can be hidden."""
+        return tuple(name for name in self.template.modelled if self.families[name].discrete)
+
+    @cached_property
+    def end_weights(self) -> dict[str, Floats]:
+        """The evidence that each variable with an `end` puts on its last position."""
+        found = {n: f.end_weights() for n, f in self.families.items() if isinstance(f, Categorical)}
+        return {name: weights for name, weights in found.items() if weights is not None}
 
     def built(self, build: Callable[[Floats], Definition] | None, theta: Floats) -> Definition:
         """Return a copy that knows it is `build(theta)`. Only `theta` survives saving."""

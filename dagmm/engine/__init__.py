@@ -1,9 +1,10 @@
 """Run a chain of weights on arrays. Nothing here knows of labels or families."""
 
-from dagmm.compiler import Axis
-from dagmm.engine.chain import Chain, Computed, Lookup, Quadratic, Sequences, Slot, Term
+from dagmm.engine.chain import Chain
+from dagmm.engine.method import AUTO, Method
 from dagmm.engine.queries import (
     decoded,
+    described,
     expected,
     filtered,
     impossible,
@@ -17,23 +18,6 @@ from dagmm.engine.queries import (
 )
 
 __all__ = [
-    "Axis",
-    "Chain",
-    "Computed",
-    "Lookup",
-    "Quadratic",
-    "Sequences",
-    "Slot",
-    "Term",
-    "decoded",
-    "expected",
-    "filtered",
-    "impossible",
-    "increments",
-    "log_filtered",
-    "log_likelihood",
-    "log_smoothed",
-    "plan",
-    "sampled",
-    "smoothed",
-]
+    "AUTO", "Chain", "Method", "decoded", "described", "expected", "filtered", "impossible",
+    "increments", "log_filtered", "log_likelihood", "log_smoothed", "plan", "sampled", "smoothed",
+]  # fmt: skip

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
+from operator import iadd
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.compiler import Plan, Scope, Tensor
-from dagmm.engine.chain import Computed, Lookup, Quadratic, Slot, Term
+from dagmm.compiler import Indexing, Lookup, Plan, Sequences, Slot, Tensor, Term, silence
+from dagmm.engine.chain import Chain
+from dagmm.potentials import Quadratic, align, project
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints, Rows
 from dagmm.support.limits import check_entries
 
 Totals = dict[Any, Floats]
-"""Sums that add across blocks, under keys that say what each is."""
+"""Sums that add across blocks: a bank's counts under the bank, and others under (term, name)."""
 
-_UNIT = Lookup((), np.zeros(1))
+_MOST_ENTRIES = 2**29  # four tables of the largest size
+_REMEMBERED_ROWS = 2**14  # past this, finding the entries again costs nothing beside using them
 
 
 def add_totals(totals: Totals, more: Totals) -> None:
@@ -27,165 +30,215 @@ def add_totals(totals: Totals, more: Totals) -> None:
         totals[key] = totals[key] + value if key in totals else value
 
 
-def align(array: Floats, scope: Scope, axes: Scope) -> Floats:
-    """View (n, *scope) so that it broadcasts to (n, *axes)."""
-    if scope == axes:
-        return array
-    order = [0, *(1 + scope.index(axis) for axis in axes if axis in scope)]
-    return array.transpose(order)[
-        (slice(None), *(slice(None) if a in scope else None for a in axes))
-    ]
-
-
-def project(array: Floats, axes: Scope, scope: Scope) -> Floats:
-    """Sum (n, *axes) down to (n, *scope)."""
-    if scope == axes:
-        return array
-    kept = [axis for axis in axes if axis in scope]
-    summed = array.sum(tuple(1 + i for i, axis in enumerate(axes) if axis not in scope))
-    return summed.transpose([0, *(1 + kept.index(axis) for axis in scope)])
-
-
 class Bank:
-    """The weights that one slot can supply.
+    """How one slot's weights are laid out. Its methods take the chain that has the numbers.
 
-    If all its terms are tables, `table` stacks them and `entries` picks one for each row.
-    Otherwise `table` is None and `log_weights` works out a block of rows.
+    Attributes:
+        tabular: whether all its terms are tables. `table` then stacks them, and `entries` picks
+            one for each row.
+        steady: whether nearly every row takes the same entry.
     """
 
     def __init__(self, slot: Slot, tensor: Tensor, plan: Plan) -> None:
-        self.terms = slot if slot and slot[0].where is None else (_UNIT, *slot)
-        self.tensor = tensor
-        self.shape = plan.shape(tensor.axes)
-        self.table: Floats | None = None
-        self._lookups = [term for term in self.terms if isinstance(term, Lookup)]
-        if len(self._lookups) == len(self.terms):
-            self._firsts = [0]
-            for term in self._lookups:
-                self._firsts.append(self._firsts[-1] + len(term.table))
-            check_entries(
-                self._firsts[-1] * plan.size(tensor.axes),
-                f"The tables over {', '.join(map(str, tensor.axes))}",
-                "Use fewer states or fewer parents.",
-                2**29,
-            )
-            self.table = np.empty((self._firsts[-1], *self.shape))
-            for term, part in self._parts(self.table):
-                part[...] = align(term.table, term.scope, tensor.axes)
+        self.terms = slot if slot and slot[0].where is None else (silence(), *slot)
+        self.tensor, self.shape, self.size = tensor, plan.shape(tensor.axes), plan.size(tensor.axes)
+        lookups = [term for term in self.terms if isinstance(term, Lookup)]
+        self.tabular = len(lookups) == len(self.terms)
+        self.steady = self.tabular and lookups[0].entry is None
+        ends = list(accumulate(map(_count_entries, lookups), initial=0))
+        self._spans = [(t, slice(*span)) for t, span in zip(lookups, pairwise(ends), strict=True)]
+        self.table_shape = (ends[-1], *self.shape)
+        self.usual = ends[1] if self.tabular else 0
+        """How many entries, from the first, most rows choose among."""
+        check_entries(
+            ends[-1] * self.size * self.tabular,
+            f"The tables over {', '.join(map(str, tensor.axes))}",
+            "Use fewer states or fewer parents.",
+            _MOST_ENTRIES,
+        )
 
-    @property
-    def steady(self) -> bool:
-        """Whether nearly every row takes the same entry."""
-        return self.table is not None and self._lookups[0].entry is None
+    def table(self, chain: Chain) -> Floats:
+        if (table := chain.memo.get(self)) is None:
+            table = chain.memo[self] = self._stacked(chain.numbers)
+        return table
 
-    @property
-    def usual(self) -> Floats:
-        """The entries of `table` that most rows take."""
-        assert self.table is not None
-        return self.table[: self._firsts[1]]
+    def possible(self) -> NDArray[np.bool_] | None:
+        """Return where `table` can be finite, if the usual entries are known to be mostly zeros."""
+        usual = self.terms[0].source
+        if not self.tabular or (isinstance(usual, Indexing) and usual.nonzero is None):
+            return None
+        return self._stacked(_outline) > -np.inf
+
+    def quadratic(self, chain: Chain) -> Quadratic | None:
+        """Return the form of the slot's only term, if it has one, in the slot's order of states."""
+        term, *others = self.terms
+        if others or term.redirect or self.tabular or not (found := chain.numbers(term).quadratic):
+            return None
+        order = self.state_order
+        return found if order is None else found._replace(coefficients=found.coefficients[order])
 
     @cached_property
-    def state_order(self) -> Ints:
-        """For each of the slot's joint states, its number in the first term's scope."""
+    def state_order(self) -> Ints | None:
+        """For each of the slot's joint states, its number in the first term's scope, if another."""
         scope, axes = self.terms[0].scope, self.tensor.axes
         shape = [self.shape[axes.index(axis)] for axis in scope]
-        return np.arange(prod(shape)).reshape(shape).transpose([*map(scope.index, axes)]).ravel()
+        return (
+            None
+            if scope == axes
+            else align(np.arange(self.size).reshape(shape), scope, axes).ravel()
+        )
 
-    @cached_property
-    def quadratic(self) -> Quadratic | None:
-        """The form of the slot's only term, if it has one, with its states in the slot's order."""
-        term, *others = self.terms
-        if others or isinstance(term, Lookup) or not term.quadratic:
-            return None
-        return term.quadratic._replace(coefficients=term.quadratic.coefficients[self.state_order])
-
-    def entries(self, data: Any, rows: slice) -> NDArray[np.int32]:
-        """Return each row's entry of `table`."""
-        usual, *others = self._lookups
+    def entries(self, data: Sequences, rows: slice) -> NDArray[np.int32]:
+        """Return each row's entry of `table`. The array may be shared."""
+        if (found := data.memo.get(key := (self, rows.start, rows.stop))) is not None:
+            return found
+        (usual, _), *others = self._spans
         if usual.entry is None:
             entries = np.zeros(rows.stop - rows.start, np.int32)
         else:
-            entries = usual.entry(data, rows).astype(np.int32)
-        for term, first in zip(others, self._firsts[1:], strict=False):
+            entries = _entries(usual, data, rows).astype(np.int32)
+        for term, span in others:
             own, local = _rows_of(term, data, rows)
-            entries[local] = first + term.entry(data, own).astype(np.int32) if term.entry else first
+            entries[local] = (
+                span.start + _entries(term, data, own).astype(np.int32)
+                if term.entry
+                else span.start
+            )
+        if data.bounds[-1] <= _REMEMBERED_ROWS:
+            data.memo[key] = entries
         return entries
 
-    def log_weights(self, data: Any, rows: slice) -> Floats:
+    def log_weights(self, chain: Chain, data: Sequences, rows: slice) -> Floats:
         """Return a new (rows, *shape) array."""
-        shape = (rows.stop - rows.start, *self.shape)
-        weights = self._evaluate(self.terms[0], data, rows)
-        if isinstance(self.terms[0], Lookup) or weights.shape != shape:
+        shape, (usual, *others) = (rows.stop - rows.start, *self.shape), self.terms
+        weights = self._evaluate(chain, usual, data, rows)
+        if isinstance(usual, Lookup) or weights.shape != shape:
             weights = np.broadcast_to(weights, shape).copy()
         weights = np.ascontiguousarray(weights, np.float64)
-        for term in self.terms[1:]:
+        for term in others:
             own, local = _rows_of(term, data, rows)
             if len(own):
-                weights[local] = self._evaluate(term, data, own)
+                weights[local] = self._evaluate(chain, term, data, own)
         return weights
 
-    def limbs(self, data: Any, rows: slice, powers: Sequence[int]) -> Floats:
+    def limbs(self, chain: Chain, data: Sequences, rows: slice, powers: Sequence[int]) -> Floats:
         """Return `log_weights` exactly, as (limbs, rows, *shape)."""
         weights = np.zeros((len(powers) + 1, rows.stop - rows.start, *self.shape))
-        for term in self.terms:
-            own, local = _rows_of(term, data, rows)
-            if len(own):
-                span = rows if term.where is None else own
-                weights[:, local] = limbs.split(self._addends(term, data, span), powers)
+        for local, addends in self._addends(chain, data, rows):
+            weights[:, local] = limbs.split(addends, powers)
         return weights
 
-    def places(self, data: Any, rows: slice) -> set[int]:
+    def places(self, chain: Chain, data: Sequences, rows: slice) -> set[int]:
         """Return the powers of two that `limbs` needs for these rows."""
-        found: set[int] = set()
-        for term in self.terms:
-            own = _rows_of(term, data, rows)[0]
-            if len(own):
-                found |= limbs.places(self._addends(term, data, own if term.where else rows))
-        return found
+        return limbs.places(x for _, addends in self._addends(chain, data, rows) for x in addends)
 
     def split_counts(self, counts: Floats) -> Iterator[tuple[Term, Floats]]:
         """Share out counts with the shape of `table` among the terms."""
-        for term, part in self._parts(counts):
-            yield term, project(part, self.tensor.axes, term.scope)
+        for term, span in self._spans:
+            yield term, project(counts[span], self.tensor.axes, term.scope)
 
-    def collect(self, data: Any, rows: slice, posterior: Floats) -> Totals:
-        """Hand each term the posterior of its rows, which is used up, and return their sums."""
+    def collect(self, chain: Chain, data: Sequences, rows: slice, posterior: Floats) -> Totals:
+        """Return the sums of a (rows, *shape) posterior: counts, or what each term collects."""
+        if self.tabular:
+            return {self: _counted(self.entries(data, rows), posterior, self.table_shape)}
         totals: Totals = {}
+        posterior = posterior.copy() if self.terms[1:] else posterior
         for term in reversed(self.terms):
             own: Rows = rows
-            weights = posterior
+            weights, numbers = posterior, chain.numbers(term)
             if term.where is not None:
                 own, local = _rows_of(term, data, rows)
                 weights, posterior[local] = posterior[local], 0
             weights = project(weights, self.tensor.axes, term.scope)
             if isinstance(term, Lookup):
-                entries = term.entry(data, own) if term.entry else np.zeros(len(weights), int)
-                totals[term, "counts"] = np.zeros(term.table.shape)
-                np.add.at(totals[term, "counts"], entries, weights)
-            elif term.collect and len(weights):
-                sums = term.collect(data, own, weights)
+                entries = _entries(term, data, own) if term.entry else np.zeros(len(weights), int)
+                totals[term, "counts"] = _counted(
+                    entries, weights, (len(numbers), *weights.shape[1:])
+                )
+            elif numbers.collect and len(weights):
+                sums = numbers.collect(*_redirected(term, data, own), weights)
                 totals.update({(term, name): value for name, value in sums.items()})
         return totals
 
-    def _parts(self, stacked: Floats) -> Iterator[tuple[Lookup, Floats]]:
-        for term, first, stop in zip(self._lookups, self._firsts, self._firsts[1:], strict=False):
-            yield term, stacked[first:stop]
+    def _stacked(self, numbers: Callable[[Lookup], Floats]) -> Floats:
+        table = np.empty(self.table_shape)
+        for term, span in self._spans:
+            table[span] = align(numbers(term), term.scope, self.tensor.axes)
+        return table
 
-    def _addends(self, term: Term, data: Any, rows: Rows) -> Iterator[Floats]:
+    def _addends(self, chain: Chain, data: Sequences, rows: slice) -> Iterator[tuple[Ints, Any]]:
+        """Yield each term's rows within `rows`, and arrays whose exact sum is its log weights."""
+        for term in self.terms:
+            own, local = _rows_of(term, data, rows)
+            span, exact = own if term.where else rows, getattr(chain.numbers(term), "addends", None)
+            if len(own) and exact:
+                addends = exact(*_redirected(term, data, span))
+                yield local, (align(x, term.scope, self.tensor.axes) for x in addends)
+            elif len(own):
+                yield local, [self._evaluate(chain, term, data, span)]
+
+    def _evaluate(self, chain: Chain, term: Term, data: Sequences, rows: Rows) -> Floats:
+        numbers = chain.numbers(term)
         if isinstance(term, Lookup):
-            yield self._evaluate(term, data, rows)
+            weights = numbers[_entries(term, data, rows)] if term.entry else numbers[:1]
         else:
-            yield from (align(x, term.scope, self.tensor.axes) for x in term.exactly(data, rows))
-
-    def _evaluate(self, term: Term, data: Any, rows: Rows) -> Floats:
-        if isinstance(term, Computed):
-            weights = term.log_weights(data, rows)
-        else:
-            weights = term.table[term.entry(data, rows)] if term.entry else term.table[:1]
+            weights = numbers.log_weights(*_redirected(term, data, rows))
         return align(weights, term.scope, self.tensor.axes)
 
 
-def _rows_of(term: Term, data: Any, rows: slice) -> tuple[Ints, Ints]:
+class Product:
+    """Many slots with one scope, which the plan sees as one. See `Bank`."""
+
+    tabular = steady = False
+
+    def __init__(self, banks: Sequence[Bank]) -> None:
+        self.banks, self.tensor, self.shape, self.size = (
+            banks,
+            banks[0].tensor,
+            banks[0].shape,
+            banks[0].size,
+        )
+
+    def log_weights(self, chain: Chain, data: Sequences, rows: slice) -> Floats:
+        return reduce(iadd, (bank.log_weights(chain, data, rows) for bank in self.banks))
+
+    def limbs(self, chain: Chain, data: Sequences, rows: slice, powers: Sequence[int]) -> Floats:
+        return reduce(iadd, (bank.limbs(chain, data, rows, powers) for bank in self.banks))
+
+    def places(self, chain: Chain, data: Sequences, rows: slice) -> set[int]:
+        return set().union(*(bank.places(chain, data, rows) for bank in self.banks))
+
+    def collect(self, chain: Chain, data: Sequences, rows: slice, posterior: Floats) -> Totals:
+        found = (bank.collect(chain, data, rows, posterior) for bank in self.banks)
+        return {key: total for totals in found for key, total in totals.items()}
+
+
+def _count_entries(term: Lookup) -> int:
+    return term.source.entries if isinstance(term.source, Indexing) else len(term.source)
+
+
+def _outline(term: Lookup) -> Floats:
+    return term.source.outline() if isinstance(term.source, Indexing) else term.source
+
+
+def _redirected(term: Term, data: Sequences, rows: Rows) -> tuple[Any, Rows]:
+    return term.redirect(data, rows) if term.redirect else (data, rows)
+
+
+def _entries(term: Lookup, data: Sequences, rows: Rows) -> Ints:
+    assert term.entry
+    return term.entry(*_redirected(term, data, rows))
+
+
+def _counted(entries: Ints, posterior: Floats, shape: tuple[int, ...]) -> Floats:
+    """Add up each row's posterior under its entry."""
+    size = int(np.prod(shape[1:]))
+    cells = entries * np.intp(size) + np.arange(size)[:, None]
+    counts = np.bincount(cells.ravel(), posterior.reshape(-1, size).T.ravel(), shape[0] * size)
+    return counts.astype(float, copy=False).reshape(shape)
+
+
+def _rows_of(term: Term, data: Sequences, rows: slice) -> tuple[Ints, Ints]:
     """Return the term's rows within `rows`: counted in the data, and from the first of them."""
     own = np.arange(rows.start, rows.stop) if term.where is None else term.where(data)
     if len(own) and (rows.start or own[-1] >= rows.stop):

@@ -11,9 +11,6 @@ from dagmm.support.arrays import Ints
 LANES = 8
 """How many pieces an engine may advance together."""
 
-# glibc maps fresh pages for every block's arrays until it has once freed something larger.
-np.empty(2**21)
-
 
 class Block(NamedTuple):
     """Some whole sequences, or one stretch of a long one.

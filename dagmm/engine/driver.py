@@ -7,32 +7,33 @@ import numpy as np
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block, partition
 from dagmm.engine.long_sequence import LongSequence
-from dagmm.engine.program import Query, Run, Runner, Underflow
+from dagmm.engine.program import Query
+from dagmm.engine.runner import Job, Runner, Underflow
 from dagmm.support.arrays import Floats
 from dagmm.support.threads import parallel_map, stop_if_abandoned, thread_count
 
-_SHARES_A_THREAD = 4
+_SHARES_A_THREAD = 4  # so that a thread which starts late, or runs slowly, delays little
 
 
-def drive(runner: Runner, query: Query, run: Run) -> tuple[Floats, Totals]:
+def drive(runner: Runner, query: Query, job: Job) -> tuple[Floats, Totals]:
     """Return each sequence's score and the summed totals, filling in the run's outputs."""
-    bounds = run.data.bounds
+    bounds = job.data.bounds
     rows = int(bounds[-1])
     threads = (
         max(1, min(thread_count(), rows // runner.share_rows)) if rows > runner.share_rows else 1
     )
     if rows <= runner.block_rows and threads == 1:
-        return _share(runner, query, run, [Block(slice(0, rows), bounds, 0)], 1)
+        return _share(runner, query, job, [Block(slice(0, rows), bounds, 0)], 1)
     rounds = -(-rows // (runner.block_rows * threads))
     most = min(runner.most_rows, rows * 9 // (8 * threads))
     blocks = partition(bounds, -(-rows // (rounds * threads)), most)
     # A sequence that outweighs a thread's share is itself cut up among the threads.
     alone = [block for block in blocks if block.pieces == 1 and block.size * threads > 1.25 * rows]
-    results = [([b], _share(runner, query, run, [b], threads)) for b in alone]
+    results = [([b], _share(runner, query, job, [b], threads)) for b in alone]
     rest = [block for block in blocks if not any(block is other for other in alone)]
     count = min(len(rest), _SHARES_A_THREAD * threads if threads > 1 else 1)
     shares = [rest[i * len(rest) // count : (i + 1) * len(rest) // count] for i in range(count)]
-    done = parallel_map(lambda share: _share(runner, query, run, share, 1), shares)
+    done = parallel_map(lambda share: _share(runner, query, job, share, 1), shares)
 
     scores = np.empty(len(bounds) - 1)
     totals: Totals = {}
@@ -45,16 +46,16 @@ def drive(runner: Runner, query: Query, run: Run) -> tuple[Floats, Totals]:
 
 
 def _share(
-    runner: Runner, query: Query, run: Run, blocks: list[Block], threads: int
+    runner: Runner, query: Query, job: Job, blocks: list[Block], threads: int
 ) -> tuple[Floats, Totals]:
     totals: Totals = {}
 
     def both_ways(block: Block) -> Floats:
         if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows):
-            return np.array([LongSequence(runner, run, block, threads).score(query, totals)])
-        done = runner.forward(run, block, None, runner.weigh(run, block))
+            return np.array([LongSequence(runner, job, block, threads).score(query, totals)])
+        done = runner.forward(job, block, None, runner.weigh(job, block))
         if query.two_way and done.scores.min() > -np.inf:
-            runner.backward(run, done, None, totals)
+            runner.backward(job, done, None, totals)
         return done.scores
 
     scores = []

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
-from dagmm.engine.program import Guess, Pass, Query, Run, Runner
+from dagmm.engine.program import Query
+from dagmm.engine.runner import Guess, Job, Pass, Runner
 from dagmm.support.threads import parallel_map, stop_if_abandoned
 
 KEPT_BYTES = 2**28
 """Past this, a block keeps only its first message, and its forward pass is run a second time."""
 
-_STRETCHES_A_THREAD = 8
+_STRETCHES_A_THREAD = 8  # a wrong guess costs one stretch, run again in order
 
 Checkpoint = tuple[Block, Any, Pass | None]
 
@@ -36,10 +37,10 @@ class _Stretch(NamedTuple):
 
 
 class LongSequence:
-    def __init__(self, runner: Runner, run: Run, whole: Block, threads: int) -> None:
+    def __init__(self, runner: Runner, job: Job, whole: Block, threads: int) -> None:
         self.runner = runner.for_one_sequence()
-        self.run = run
-        self.guesser = guesser = runner.guesser(run, whole)
+        self.job = job
+        self.guesser = guesser = runner.guesser(job, whole)
         self.room = KEPT_BYTES
         self.stretches = [whole]
         if guesser:
@@ -76,14 +77,14 @@ class LongSequence:
     def _forward(
         self, rows: Block, message: Any, keep: bool
     ) -> tuple[float, Any, list[Checkpoint]]:
-        runner, run, score, checkpoints = self.runner, self.run, 0.0, []
+        runner, job, score, checkpoints = self.runner, self.job, 0.0, []
         blocks = rows.cut(-(-rows.size // runner.block_rows))
-        weights = runner.weigh(run, blocks[0])
+        weights = runner.weigh(job, blocks[0])
         for block, later in zip_longest(blocks, blocks[1:]):
             stop_if_abandoned()
             # Another thread works out the next block's weights meanwhile.
-            jobs: list[Callable[[], Any]] = [partial(runner.forward, run, block, message, weights)]
-            jobs += [partial(runner.weigh, run, later)] if later else []
+            jobs: list[Callable[[], Any]] = [partial(runner.forward, job, block, message, weights)]
+            jobs += [partial(runner.weigh, job, later)] if later else []
             found = parallel_map(call, jobs)
             done, weights = found[0], found[-1]
             if keep:
@@ -93,12 +94,12 @@ class LongSequence:
         return score, message, checkpoints
 
     def _backward(self, stretch: _Stretch, message: Any, totals: Totals) -> Any:
-        runner, run, (rows, entering, guess, checkpoints) = self.runner, self.run, stretch
+        runner, job, (rows, entering, guess, checkpoints) = self.runner, self.job, stretch
         if guess and self._shift(message, guess.future) is not None:
             add_totals(totals, guess.totals)
             return guess.past
         for block, start, kept in reversed(checkpoints or self._forward(rows, entering, True)[2]):
             stop_if_abandoned()
-            done = kept or runner.forward(run, block, start, runner.weigh(run, block))
-            message = runner.backward(run, done, message, totals)
+            done = kept or runner.forward(job, block, start, runner.weigh(job, block))
+            message = runner.backward(job, done, message, totals)
         return message

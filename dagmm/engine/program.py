@@ -1,20 +1,30 @@
-"""A question put to a chain, compiled, and what an engine must offer to answer it."""
+"""A question put to a step, compiled. Like the step, it has no numbers."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dagmm.compiler import Contraction, Plan, Scope, Tensor, marginal, plan_step
-from dagmm.engine.banks import Bank, Totals
-from dagmm.engine.blocks import Block
-from dagmm.engine.chain import Chain, Computed, Sequences
-from dagmm.support.arrays import Floats, Ints
+from dagmm.compiler import (
+    Computed,
+    Contraction,
+    Diagonals,
+    Limits,
+    Plan,
+    Scope,
+    Step,
+    Tensor,
+    marginal,
+    merged_slots,
+    plan_step,
+    sparse_steps,
+)
+from dagmm.engine.banks import Bank, Product
+from dagmm.support.arrays import Floats
 
 
 class Query(NamedTuple):
@@ -51,41 +61,73 @@ class Query(NamedTuple):
         return self.kind not in ("score", "filter")
 
 
-def plan_of(chain: Chain, query: Query) -> Plan:
-    scopes, kept = chain.scopes, query.kept
-    if query.kind == "filter":
-        kept += tuple(axis for scope in query.scopes for axis in scope)
-    else:
-        scopes += tuple(q for q in query.scopes if not any(set(q) <= set(s) for s in scopes))
-    # Only a value that has already been read can narrow its axis.
-    ahead = {a.name for scope in scopes for a in scope if a.offset is None or a.offset > 0}
-    known = frozenset(chain.known) - ahead
-    sizes = tuple(chain.sizes.items())
-    return plan_step(sizes, scopes, known=known, maximised=query.maximised, kept=kept)
-
-
 class Program:
-    """A chain and a query with their plan, and the arrays that stay the same from run to run."""
+    """A step's plan for one query, with a bank for each of the plan's slots.
 
-    def __init__(self, chain: Chain, query: Query) -> None:
-        self.known = chain.known
-        self.query = query
-        self.plan = plan = plan_of(chain, query)
-        slots = [*chain.slots, *[()] * (len(plan.slots) - len(chain.slots))]
-        self.banks = [Bank(s, tensor, plan) for s, tensor in zip(slots, plan.slots, strict=True)]
-        self.width = sum(t.width for slot in slots for t in slot if isinstance(t, Computed)) or 1
-        self.runs = 0
+    Attributes:
+        width: how many numbers of the data a row reads.
+        runs: how often NumPy has run it.
+        memo: the runners that have been made for it.
+    """
+
+    def __init__(self, step: Step, query: Query, limits: Limits) -> None:
+        self.known, self.query = step.known, query
+        groups = merged_slots(step.scopes)
+        scopes, kept = tuple(step.scopes[group[0]] for group in groups), query.kept
+        if query.kind == "filter":
+            kept += tuple(axis for scope in query.scopes for axis in scope)
+        else:
+            scopes += tuple(q for q in query.scopes if not any(set(q) <= set(s) for s in scopes))
+        # Only a value that has already been read can narrow its axis.
+        ahead = {a.name for scope in scopes for a in scope if a.offset is None or a.offset > 0}
+        known, sizes = frozenset(step.known) - ahead, tuple(step.sizes.items())
+        self.plan = plan = plan_step(sizes, scopes, known, query.maximised, kept, limits)
+        self.banks: list[Bank | Product] = []
+        self._titles = []
+        for place, tensor in enumerate(plan.slots):
+            slots = [step.slots[i] for i in groups[place]] if place < len(groups) else [()]
+            banks = [Bank(slot, tensor, plan) for slot in slots]
+            self.banks.append(Product(banks) if banks[1:] else banks[0])
+            self._titles.append([" or ".join(t.title for t in slot if t.title) for slot in slots])
+        widths = (t.width for slot in step.slots for t in slot if isinstance(t, Computed))
+        self.width, self.runs = sum(widths) or 1, 0
         self.memo: dict[Hashable, Any] = {}
 
     @classmethod
-    def of(cls, chain: Chain, query: Query) -> Program:
-        if query not in chain.memo:
-            chain.memo[query] = cls(chain, query)
-        return chain.memo[query]
+    def of(cls, step: Step, query: Query, limits: Limits) -> Program:
+        if (program := step.memo.get(key := (query, limits))) is None:
+            program = step.memo[key] = cls(step, query, limits)
+        return program
 
-    def borrowed(self) -> Program:
-        """Return a reference for what `memo` holds. A cycle would keep old tables in memory."""
-        return weakref.proxy(self)
+    @cached_property
+    def tables(self) -> dict[int, Bank]:
+        """The banks that are stacks of tables, by their place among the plan's slots."""
+        return {
+            i: bank for i, bank in enumerate(self.banks) if isinstance(bank, Bank) and bank.tabular
+        }
+
+    @cached_property
+    def sparse(self) -> dict[Contraction, Diagonals]:
+        """The contractions that are cheaper without their table's zeros."""
+        both_ways = self.query.kind in ("smooth", "expect")
+        found: dict[Contraction, Diagonals] = {}
+        for bank in self.tables.values():
+            if (possible := bank.possible()) is not None:
+                found |= sparse_steps(self.plan, bank.tensor, possible, bank.usual, both_ways)
+        return found
+
+    def described(self) -> Plan:
+        """Return the plan with what each slot holds, and what each sparse contraction costs."""
+        titles = []
+        for bank, (first, *others) in zip(self.banks, self._titles, strict=True):
+            sparse = any(bank.tensor in step.operands for step in self.sparse)
+            form = "  (sparse)" if sparse else "" if bank.tabular else "  (computed for each row)"
+            titles.append(first + f" and {len(others)} more like it" * bool(others) + form)
+        products = {step: terms.products for step, terms in self.sparse.items()}
+        merged = sum(
+            bank.size * (len(own) - 1) for bank, own in zip(self.banks, self._titles, strict=True)
+        )
+        return replace(self.plan, titles=tuple(titles), products=products, merged=merged)
 
     def initial(self, axes: Scope) -> Floats:
         """Return the message before the first row, over some of its axes."""
@@ -116,108 +158,3 @@ class Program:
     def draws(self) -> int:
         """How many uniform numbers a sampled row uses."""
         return sum(bool(step.eliminated) for step in (*self.plan.steps, *self.plan.closing))
-
-
-@dataclass
-class Run:
-    """One run's data, and the arrays that its blocks fill in, each with a row for a row of data.
-
-    Attributes:
-        outputs: (limbs, rows, size) for each marginal, or (1, rows) states for each traced axis.
-            Only a filter's logarithms have more than one limb.
-        increments: (limbs, rows).
-        powers: the place of each limb but the last.
-        uniforms: (rows, draws) random numbers, when sampling.
-    """
-
-    data: Sequences
-    outputs: list[Any] = field(default_factory=list)
-    increments: Floats | None = None
-    uniforms: Floats | None = None
-    powers: tuple[int, ...] = ()
-
-
-class Pass(NamedTuple):
-    """A block's forward pass.
-
-    Attributes:
-        scores: the log weight that each piece adds to its sequence.
-        message: what the next block of the same sequence starts from.
-        saved: what the backward pass needs, in the engine's own form.
-        nbytes: the size of that.
-    """
-
-    block: Block
-    scores: Floats
-    message: Any
-    saved: Any = None
-    nbytes: int = 0
-
-
-class Underflow(Exception):
-    """Scaled arithmetic might have lost a possible state."""
-
-
-class Guess(NamedTuple):
-    """A stretch of a sequence, run from guessed messages. Its outputs have been written.
-
-    Attributes:
-        entering, leaving: the forward message before it, guessed, and the one after it.
-        future, past: the backward message after it, guessed, and the one before it.
-    """
-
-    score: float
-    entering: Any
-    leaving: Any
-    future: Any
-    past: Any
-    totals: Totals
-
-
-class Guesser(Protocol):
-    """A way to run stretches of one sequence apart, `window_rows` at a time.
-
-    Attributes:
-        warm_up: the rows that a guess reads from the next stretch, so no stretch may be shorter.
-    """
-
-    window_rows: int
-    warm_up: int
-
-    def attempt(self, stretch: Block) -> Guess | None:
-        """Run a stretch both ways, or return None if a guess within it was wrong."""
-
-    def log_ratio(self, message: Any, guessed: Any) -> float | None:
-        """Return the log of `message / guessed` if that is the same for every state."""
-
-
-class Runner(Protocol):
-    """An engine, ready to run one program a block at a time.
-
-    Attributes:
-        block_rows: the rows of a block that stays in cache.
-        most_rows: the most rows that a block may have.
-        share_rows: the fewest rows that are worth a thread.
-    """
-
-    block_rows: int
-    most_rows: int
-    share_rows: int
-
-    def weigh(self, run: Run, block: Block) -> Any:
-        """Return a block's weights, for `forward`."""
-
-    def forward(self, run: Run, block: Block, message: Any, weights: Any, /) -> Pass:
-        """Carry a message, or the initial one for None, across a block. May raise `Underflow`."""
-
-    def backward(self, run: Run, done: Pass, message: Floats | Ints | None, totals: Totals) -> Any:
-        """Carry a backward message or traced state across a block, and write its results."""
-
-    def exact(self) -> Runner:
-        """Return a runner that never raises `Underflow`."""
-
-    def for_one_sequence(self) -> Runner:
-        """Return the best runner for blocks of one piece. It takes the same messages."""
-
-    def guesser(self, run: Run, whole: Block) -> Guesser | None:
-        """Return a way to run stretches of this sequence apart, if that is likely to work."""

@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.compiler import Plan, Scope
-from dagmm.engine.banks import Totals
-from dagmm.engine.chain import Chain, Sequences, Term
+from dagmm.compiler import Plan, Scope, Sequences, Step, Term
+from dagmm.engine.banks import Bank, Totals
+from dagmm.engine.chain import Chain
 from dagmm.engine.driver import drive
-from dagmm.engine.program import Program, Query, Run, plan_of
+from dagmm.engine.einsum import EinsumRunner, estimated_seconds
+from dagmm.engine.method import AUTO, Method
+from dagmm.engine.program import Program, Query
 from dagmm.engine.room import sized_for
-from dagmm.engine.selection import choose
+from dagmm.engine.runner import Job, Runner
 from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
-_SCORE = Query("score")
+_SCORE, _EXPECT = Query("score"), Query("expect")
 _SCANNED_ENTRIES = 2**18  # weights looked over at a time, which stay in cache
 
 
@@ -34,25 +36,33 @@ class Filtered(NamedTuple):
     increments: Floats
 
 
-def plan(chain: Chain, maximised: Collection[str] = (), kept: Scope = ()) -> Plan:
-    """Return the plan that scores the chain, or with `maximised` and `kept` decodes it."""
-    return plan_of(chain, Query("score", (), frozenset(maximised), kept))
+def plan(
+    step: Step, method: Method = AUTO, maximised: Collection[str] = (), kept: Scope = ()
+) -> Plan:
+    """Return the plan that scores a step, or with `maximised` and `kept` decodes it."""
+    query = Query("decode", (), frozenset(maximised), kept) if maximised else _SCORE
+    return Program.of(step, query, method.limits).plan
 
 
-def log_likelihood(chain: Chain, data: Sequences, engine: str = "auto") -> Floats:
+def described(step: Step) -> Plan:
+    """Return the plan that scores a step, with what it needs to be read."""
+    return Program.of(step, _SCORE, AUTO.limits).described()
+
+
+def log_likelihood(chain: Chain, data: Sequences, method: Method = AUTO) -> Floats:
     """Return the log of each sequence's total weight, which may be -inf."""
-    return _answer(chain, _SCORE, data, engine).scores
+    return _answer(chain, _SCORE, data, method).scores
 
 
 def filtered(
-    chain: Chain, data: Sequences, scopes: Iterable[Scope], engine: str = "auto"
+    chain: Chain, data: Sequences, scopes: Iterable[Scope], method: Method = AUTO
 ) -> list[Floats]:
     """Return (rows, *scope) probabilities under the weights of the rows so far."""
-    return _marginals(chain, data, Query("filter", tuple(scopes)), engine)
+    return _marginals(chain, data, Query("filter", tuple(scopes)), method)
 
 
 def log_filtered(
-    chain: Chain, data: Sequences, scopes: Iterable[Scope] = (), engine: str = "auto"
+    chain: Chain, data: Sequences, scopes: Iterable[Scope] = (), method: Method = AUTO
 ) -> Filtered:
     """Return what `filtered` does as logarithms in limbs, with each row's increment.
 
@@ -60,44 +70,44 @@ def log_filtered(
     """
     scopes = tuple(scopes)
     answer = _answer(
-        chain, Query("filter", scopes, increments=True, logs=bool(scopes)), data, engine
+        chain, Query("filter", scopes, increments=True, logs=bool(scopes)), data, method
     )
-    assert answer.run.increments is not None
-    return Filtered(_shaped(answer), answer.run.increments)
+    assert answer.job.increments is not None
+    return Filtered(_shaped(answer), answer.job.increments)
 
 
-def increments(chain: Chain, data: Sequences, engine: str = "auto") -> Floats:
+def increments(chain: Chain, data: Sequences, method: Method = AUTO) -> Floats:
     """Return what each row adds to its sequence's score."""
-    return limbs.collapse(log_filtered(chain, data, engine=engine).increments)
+    return limbs.collapse(log_filtered(chain, data, method=method).increments)
 
 
 def smoothed(
-    chain: Chain, data: Sequences, scopes: Iterable[Scope], engine: str = "auto"
+    chain: Chain, data: Sequences, scopes: Iterable[Scope], method: Method = AUTO
 ) -> list[Floats]:
     """Return (rows, *scope) probabilities under the weights of all rows."""
-    return _marginals(chain, data, Query("smooth", tuple(scopes)), engine)
+    return _marginals(chain, data, Query("smooth", tuple(scopes)), method)
 
 
 def log_smoothed(
-    chain: Chain, data: Sequences, scopes: Iterable[Scope], engine: str = "auto"
+    chain: Chain, data: Sequences, scopes: Iterable[Scope], method: Method = AUTO
 ) -> list[Floats]:
     """Return what `smoothed` does as logarithms, exact however small."""
-    return _marginals(chain, data, Query("smooth", tuple(scopes), logs=True), engine)
+    return _marginals(chain, data, Query("smooth", tuple(scopes), logs=True), method)
 
 
 def expected(
-    chain: Chain, data: Sequences, engine: str = "auto"
+    chain: Chain, data: Sequences, method: Method = AUTO
 ) -> tuple[Floats, dict[Term, dict[str, Floats]]]:
     """Return the scores, and each term's posterior sums.
 
     A `Lookup` gets "counts", shaped like its table; a `Computed` gets what it collected.
     """
-    program, _, scores, totals = _answer(chain, Query("expect"), data, engine)
-    _require_possible(chain, data, scores, engine)
+    _, _, scores, totals = _answer(chain, _EXPECT, data, method)
+    _require_possible(chain, data, scores, method)
     sums: dict[Term, dict[str, Floats]] = {}
     for key, total in totals.items():
-        if isinstance(key, int):
-            for term, counts in program.banks[key].split_counts(total):
+        if isinstance(key, Bank):
+            for term, counts in key.split_counts(total):
                 sums[term] = {"counts": counts}
         else:
             sums.setdefault(key[0], {})[key[1]] = total
@@ -105,72 +115,102 @@ def expected(
 
 
 def decoded(
-    chain: Chain, data: Sequences, names: Collection[str], engine: str = "auto", kept: Scope = ()
+    chain: Chain, data: Sequences, names: Collection[str], method: Method = AUTO, kept: Scope = ()
 ) -> tuple[Floats, dict[str, Ints]]:
     """Return each sequence's best score, and the states of `names` there.
 
     Other variables are summed out. That is exact if `kept` comes from `maximisation_delays`.
     """
-    return _path(chain, data, Query("decode", (), frozenset(names), kept), engine)
+    return _path(chain, data, Query("decode", (), frozenset(names), kept), method)
 
 
 def sampled(
-    chain: Chain, data: Sequences, rng: np.random.Generator, engine: str = "auto"
+    chain: Chain, data: Sequences, rng: np.random.Generator, method: Method = AUTO
 ) -> dict[str, Ints]:
     """Return one joint draw of every variable for each sequence, in proportion to its weight."""
     query = Query("sample")
-    uniforms = rng.random((int(data.bounds[-1]), Program.of(chain, query).draws))
-    return _path(chain, data, query, engine, uniforms)[1]
+    uniforms = rng.random(
+        (int(data.bounds[-1]), Program.of(chain.step, query, method.limits).draws)
+    )
+    return _path(chain, data, query, method, uniforms)[1]
 
 
 class _Answer(NamedTuple):
     program: Program
-    run: Run
+    job: Job
     scores: Floats
     totals: Totals
 
 
 def _answer(
-    chain: Chain, query: Query, data: Sequences, engine: str, uniforms: Floats | None = None
+    chain: Chain, query: Query, data: Sequences, method: Method, uniforms: Floats | None = None
 ) -> _Answer:
     """Run a query in ordinary floats, or again in limbs if those would lose digits."""
-    program = Program.of(chain, query)
+    program = Program.of(chain.step, query, method.limits)
     if program.plan.known:
-        program = Program.of(chain, query := sized_for(program, data))
+        program = Program.of(chain.step, query := sized_for(program, data), method.limits)
     try:
-        answer = _attempt(program, _run(program, data, uniforms), engine)
+        answer = _attempt(program, _job(program, chain, data, uniforms), method)
         # A state that is far behind may win once the caller has added weights of its own.
-        if query.kind == "filter" and query.logs and any(map(_far_behind, answer.run.outputs)):
+        if query.kind == "filter" and query.logs and any(map(_far_behind, answer.job.outputs)):
             raise limbs.Extreme
     except limbs.Extreme:
-        powers = _powers(program, data)
-        program = Program.of(chain, query._replace(limbs=len(powers) + 1))
-        answer = _attempt(program, _run(program, data, uniforms, powers), engine)
+        powers = _powers(program, chain, data)
+        program = Program.of(chain.step, query._replace(limbs=len(powers) + 1), method.limits)
+        answer = _attempt(program, _job(program, chain, data, uniforms, powers), method)
     return answer
+
+
+def _runner(program: Program, data: Sequences, method: Method) -> Runner:
+    many = len(data.bounds) > 3  # two sequences would leave most lanes empty
+    runner = program.memo.get(many)
+    if runner and method.engine != "einsum" and method.repeats is None:
+        return runner
+    if method.repeats and (chosen := data.memo.get((program, method))):
+        return chosen
+    seconds = (
+        0
+        if method.engine != "auto"
+        else estimated_seconds(program, data.rows, len(data.bounds) - 1)
+    )
+    kind = (program.plan, program.query, many, *program.tables)
+    if method.compiles(kind, seconds, data.rows, len(program.plan.steps), program.runs):
+        from dagmm.engine.jit import JitRunner
+
+        data.memo[program, method] = program.memo[many] = JitRunner.of(program, many)
+        return program.memo[many]
+    program.runs += 1
+    return program.memo.get(EinsumRunner) or program.memo.setdefault(
+        EinsumRunner, EinsumRunner(program)
+    )
 
 
 def _far_behind(logs: Floats) -> bool:
     return bool(logs.min(where=logs > -np.inf, initial=0) < -16 * limbs.FAR)
 
 
-def _powers(program: Program, data: Sequences) -> tuple[int, ...]:
+def _powers(program: Program, chain: Chain, data: Sequences) -> tuple[int, ...]:
     """Return the places of the limbs that the data's weights need, the highest first."""
     rows, found = int(data.bounds[-1]), limbs.places([np.array([limbs.FAR])])
     for bank in program.banks:
-        step = max(1, _SCANNED_ENTRIES // max(prod(bank.shape), program.width))
-        for start in range(0, rows if bank.table is None else 0, step):
-            found |= bank.places(data, slice(start, min(start + step, rows)))
+        step = max(1, _SCANNED_ENTRIES // max(bank.size, program.width))
+        for start in range(0, 0 if bank.tabular else rows, step):
+            found |= bank.places(chain, data, slice(start, min(start + step, rows)))
     return tuple(sorted(found, reverse=True))
 
 
-def _run(
-    program: Program, data: Sequences, uniforms: Floats | None, powers: tuple[int, ...] = ()
-) -> Run:
-    """Return a run with the arrays that the query fills in."""
+def _job(
+    program: Program,
+    chain: Chain,
+    data: Sequences,
+    uniforms: Floats | None,
+    powers: tuple[int, ...] = (),
+) -> Job:
+    """Return a job with the arrays that the query fills in."""
     rows, plan, query = int(data.bounds[-1]), program.plan, program.query
     if query.kind in ("decode", "sample"):
         paths = [np.empty((1, rows), np.int64) for _ in program.traced]
-        return Run(data, paths, None, uniforms, powers)
+        return Job(chain, data, paths, None, uniforms, powers)
     count = query.limbs if query.kind == "filter" and query.logs else 1
     shapes = [(count, rows, plan.size(scope)) for scope in query.scopes]
     check_entries(
@@ -180,23 +220,23 @@ def _run(
     for output in outputs if plan.known else ():  # an engine may skip what the data rules out
         output[:-1], output[-1] = 0, -np.inf if query.logs else 0
     growth = np.empty((query.limbs, rows)) if query.increments else None
-    return Run(data, outputs, growth, None, powers)
+    return Job(chain, data, outputs, growth, None, powers)
 
 
-def _attempt(program: Program, run: Run, engine: str) -> _Answer:
-    scores, totals = drive(choose(program, engine, run.data), program.query, run)
+def _attempt(program: Program, job: Job, method: Method) -> _Answer:
+    scores, totals = drive(_runner(program, job.data, method), program.query, job)
     if not scores.max() < np.inf:
-        place = run.data.locate(int(run.data.bounds[np.argmin(scores < np.inf)]))
+        place = job.data.locate(int(job.data.bounds[np.argmin(scores < np.inf)]))
         raise DataError(
             f"A density is infinite or undefined somewhere from {place} on. "
             "Check that sequence for values at the edge of their family's range."
         )
-    return _Answer(program, run, scores, totals)
+    return _Answer(program, job, scores, totals)
 
 
-def _marginals(chain: Chain, data: Sequences, query: Query, engine: str) -> list[Floats]:
-    answer = _answer(chain, query, data, engine)
-    _require_possible(chain, data, answer.scores, engine)
+def _marginals(chain: Chain, data: Sequences, query: Query, method: Method) -> list[Floats]:
+    answer = _answer(chain, query, data, method)
+    _require_possible(chain, data, answer.scores, method)
     return [output[0] for output in _shaped(answer)]
 
 
@@ -204,7 +244,7 @@ def _shaped(answer: _Answer) -> list[Floats]:
     """Return the outputs as (limbs, rows, *scope)."""
     program, found = answer.program, []
     for output, step, scope in zip(
-        answer.run.outputs, program.marginals, program.query.scopes, strict=True
+        answer.job.outputs, program.marginals, program.query.scopes, strict=True
     ):
         axes = step.result.axes
         shaped = output.reshape(*output.shape[:2], *program.plan.shape(axes))
@@ -213,16 +253,16 @@ def _shaped(answer: _Answer) -> list[Floats]:
 
 
 def _path(
-    chain: Chain, data: Sequences, query: Query, engine: str, uniforms: Floats | None = None
+    chain: Chain, data: Sequences, query: Query, method: Method, uniforms: Floats | None = None
 ) -> tuple[Floats, dict[str, Ints]]:
-    program, run, scores, _ = _answer(chain, query, data, engine, uniforms)
-    _require_possible(chain, data, scores, engine)
-    return scores, {a.name: path[0] for a, path in zip(program.traced, run.outputs, strict=True)}
+    program, job, scores, _ = _answer(chain, query, data, method, uniforms)
+    _require_possible(chain, data, scores, method)
+    return scores, {a.name: path[0] for a, path in zip(program.traced, job.outputs, strict=True)}
 
 
-def _require_possible(chain: Chain, data: Sequences, scores: Floats, engine: str) -> None:
+def _require_possible(chain: Chain, data: Sequences, scores: Floats, method: Method) -> None:
     if scores.min() == -np.inf:
-        raise impossible(data, int(np.argmax(increments(chain, data, engine) == -np.inf)))
+        raise impossible(data, int(np.argmax(increments(chain, data, method) == -np.inf)))
 
 
 def impossible(data: Sequences, row: int) -> ImpossibleEvidence:

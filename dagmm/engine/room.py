@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.compiler import Axis
-from dagmm.engine.chain import Sequences
+from dagmm.compiler import Axis, Sequences
 from dagmm.engine.program import Program, Query
 from dagmm.support.arrays import Ints
 from dagmm.support.limits import MAX_TABLE_ENTRIES, check_entries

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from dagmm import inference, learning
 from dagmm.data import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError
 from dagmm.estimators.checks import (
     as_items,
@@ -35,7 +36,6 @@ from dagmm.support.wording import listing, show
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
 _GAIN_PER_ROW, _GAIN_PER_NUMBER = 1e-4, 2e-3
-_COMPILED_ROWS = 2_000
 _TRIAL_ITERATIONS = 2
 
 
@@ -158,13 +158,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
     def _options(self, dataset: Dataset, seed: int) -> dict[str, Any]:
         """Return the arguments of each class's fit."""
         # A class's own data may be too little to compile for, when all of it is not.
-        engine = "jit" if dataset.rows >= _COMPILED_ROWS else "auto"
         given = {k: v for k, v in (self.fit_options or {}).items() if k not in _READING_OPTIONS}
-        return {"restarts": 1, "seed": seed, "progress": False, "engine": engine} | given
+        return {"restarts": 1, "seed": seed, "progress": False} | given
 
     def _scores(self, definition: Definition, dataset: Dataset) -> Floats:
-        engine = (self.fit_options or {}).get("engine", "auto")
-        scores = inference.log_likelihood(definition, dataset, engine)
+        method = Method.of((self.fit_options or {}).get("engine", "auto"))
+        scores = inference.log_likelihood(definition, dataset, method)
         hidden = [
             name
             for name in definition.template.modelled
@@ -174,7 +173,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         possible = np.flatnonzero(scores > -np.inf)
         if self.score_by == "viterbi" and hidden and len(possible):
             subset = dataset if len(possible) == len(scores) else take_dataset(dataset, possible)
-            scores[possible] = inference.decode(definition, subset, hidden, engine)[1]
+            scores[possible] = inference.decode(definition, subset, hidden, method)[1]
         return scores
 
     def _prior(self, classes: list[Any], counts: Ints) -> Floats:

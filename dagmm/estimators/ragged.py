@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.data import Dataset
-from dagmm.data.variables import gaps
-from dagmm.support.arrays import Ints
+from dagmm.support.arrays import Ints, gaps
 from dagmm.support.threads import parallel_map
 
 _THREADED_ROWS = 3000  # below this a fit is mostly Python, and threads only wait for each other

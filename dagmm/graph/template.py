@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dagmm.errors import FormulaError, TooLarge
 from dagmm.graph.cycles import check_acyclic
@@ -28,6 +28,7 @@ class Template:
         names: every variable, in order of first mention.
         statics: the variables with one value a sequence.
         head, tail: how many first and last positions can differ from the middle ones.
+        memo: the steps that it has been lowered to.
     """
 
     def __init__(
@@ -45,7 +46,11 @@ class Template:
         self._by_child = {factor.child: factor for factor in self.written}
         self._check_declarations(refs)
         self.head, self.tail = _reach(refs, max(self.condition_on.values(), default=0))
+        self.memo: dict[Hashable, Any] = {}
         check_acyclic(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "memo": {}}
 
     @property
     def horizon(self) -> int:

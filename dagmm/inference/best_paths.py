@@ -11,7 +11,6 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import count, islice
@@ -19,15 +18,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm import engine as engines
-from dagmm.compiler import Scope
+from dagmm import engine
+from dagmm.compiler import Axis, Computed, Lookup, Scope, Slot
+from dagmm.compiler.sites import at_position
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis, Chain, Computed, Lookup, Slot
+from dagmm.engine import AUTO, Chain, Method
 from dagmm.errors import DataError, ImpossibleEvidence
-from dagmm.inference.decoding import completed, search
-from dagmm.inference.sites import at_position
+from dagmm.inference.decoding import completed, maximisation
 from dagmm.inference.unseen import unseen_by_sequence
+from dagmm.potentials import Density
 from dagmm.support import limbs
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats, Ints, Rows, logarithm
@@ -50,7 +50,7 @@ def best_paths(
     dataset: Dataset,
     k: int,
     variables: Collection[str] | None = None,
-    engine: str = "auto",
+    method: Method = AUTO,
 ) -> list[tuple[Path, float]]:
     """Return up to `k` possible paths of one sequence with their log joints, best first."""
     k = check_count("k", k)
@@ -59,14 +59,14 @@ def best_paths(
             f"best_paths takes one sequence, but the data has {len(dataset.bounds) - 1}. "
             "Call it on each in turn."
         )
-    names, chain, maximised, kept, _ = found = search(definition, dataset, variables)
-    choices = np.prod([float(chain.sizes[name]) for name in names]) ** min(dataset.rows, 64)
+    names, chain, maximised, kept, _ = found = maximisation(definition, dataset, variables, method)
+    choices = np.prod([float(chain.step.sizes[name]) for name in names]) ** min(dataset.rows, 64)
     entries = int(min(k, choices)) * dataset.rows * len(names)
     check_entries(entries, "The paths", "Ask for fewer.", MAX_RESULT_ENTRIES)
-    ranked = ranked_paths(chain, dataset, maximised, engine, kept, names)
+    ranked = ranked_paths(chain, dataset, maximised, method, kept, names)
     unseen = float(np.sum(unseen_by_sequence(definition, dataset)))
     return [
-        (completed(definition, dataset, found, path, engine), score + unseen)
+        (completed(definition, dataset, found, path, method), score + unseen)
         for score, path in islice(ranked, min(k, MAX_RESULT_ENTRIES))
     ]
 
@@ -75,7 +75,7 @@ def ranked_paths(
     chain: Chain,
     data: Dataset,
     maximised: Collection[str],
-    engine: str = "auto",
+    method: Method = AUTO,
     kept: Scope = (),
     names: Collection[str] | None = None,
 ) -> Iterator[tuple[float, Path]]:
@@ -85,7 +85,7 @@ def ranked_paths(
     other `maximised` variables.
     """
     names = tuple(maximised if names is None else names)
-    scores, states = engines.decoded(chain, data, maximised, engine, kept)
+    scores, states = engine.decoded(chain, data, maximised, method, kept)
     best = {name: states[name] for name in names}
     yield float(scores[0]), best
 
@@ -96,13 +96,13 @@ def ranked_paths(
     def offer(listed: Path, rules: tuple[_Rule, ...]) -> None:
         detour.listed, detour.rules = listed, rules
         with suppress(ImpossibleEvidence):  # the part has no other path
-            scores, states = engines.decoded(
-                detour.chain, data, [*maximised, *detour.flags], engine, kept
+            scores, states = engine.decoded(
+                detour.chain, data, [*maximised, *detour.flags], method, kept
             )
             second = {name: states[name] for name in names}
             score = float(scores[0])
             exact = (
-                score if abs(score) < limbs.ROUNDED else _exact_score(chain, data, second, engine)
+                score if abs(score) < limbs.ROUNDED else _exact_score(chain, data, second, method)
             )
             heapq.heappush(offers, (-exact, next(order), second, listed, rules))
 
@@ -117,22 +117,22 @@ def ranked_paths(
         offer(path, (*rules, rule._replace(required=False)))
 
 
-def _exact_score(chain: Chain, data: Dataset, path: Path, engine: str) -> Fraction:
+def _exact_score(chain: Chain, data: Dataset, path: Path, method: Method) -> Fraction:
     """Return a path's score with all its digits, to rank paths that share a huge weight."""
 
     def held(name: str, data: Any, rows: Rows) -> Floats:
-        return logarithm(1.0 * (path[name][rows, None] == np.arange(chain.sizes[name])))
+        return logarithm(1.0 * (path[name][rows, None] == np.arange(chain.step.sizes[name])))
 
-    slots = [(Computed((_now(chain, name),), partial(held, name)),) for name in path]
-    clamped = replace(chain, slots=(*chain.slots, *slots))
-    increments = engines.log_filtered(clamped, data, engine=engine).increments
+    slots = [(Computed((_now(chain, name),), Density(partial(held, name))),) for name in path]
+    clamped = Chain(chain.step.extended(slots), chain.weights)
+    increments = engine.log_filtered(clamped, data, method=method).increments
     return sum(map(Fraction, increments.sum(1)), Fraction())
 
 
 def _now(chain: Chain, name: str) -> Axis:
     """Return a variable's axis at the current row."""
     rider = Axis(name, None)
-    return rider if any(rider in scope for scope in chain.scopes) else Axis(name, 0)
+    return rider if any(rider in scope for scope in chain.step.scopes) else Axis(name, 0)
 
 
 class _Detour:
@@ -149,11 +149,16 @@ class _Detour:
         before = Axis(self.flags[-1], -1)
         for name, flag in zip(names, self.flags, strict=True):
             scope = (before, Axis(flag, 0), _now(chain, name))
-            slots.append((Computed(scope, partial(self._log_weights, name, chain.sizes[name])),))
+            slots.append(
+                (
+                    Computed(
+                        scope, Density(partial(self._log_weights, name, chain.step.sizes[name]))
+                    ),
+                )
+            )
             before = Axis(flag, 0)
         slots.append((Lookup((before,), logarithm(np.array([[0.0, 1.0]])), where=at_position(-1)),))
-        sizes = {**chain.sizes, **dict.fromkeys(self.flags, 2)}
-        self.chain = replace(chain, sizes=sizes, slots=(*chain.slots, *slots))
+        self.chain = Chain(chain.step.extended(slots, dict.fromkeys(self.flags, 2)), chain.weights)
 
     def _log_weights(self, name: str, size: int, data: Any, rows: Rows) -> Floats:
         """Return (rows, flag before, flag after, state)."""

@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from dagmm.compiler.sites import conditioned_rows, leading_gaps, rows_by_factor, rows_of
 from dagmm.data.dataset import Dataset
 from dagmm.data.layout import Layout
-from dagmm.data.variables import gaps
 from dagmm.definition import Definition, Mask
 from dagmm.errors import DataError
 from dagmm.graph import Factor
-from dagmm.inference.sites import rows_by_factor, rows_of
-from dagmm.support.arrays import Ints
+from dagmm.support.arrays import Ints, blank_rows, gaps
 
 Counts = Callable[[Factor, Ints], Mask]
 """Says on which of some rows a factor's weight matters."""
@@ -31,7 +30,9 @@ def check_gaps(definition: Definition, data: Dataset, counts: Counts) -> None:
         parents = {ref.name for f in template.written if f.name == name for ref in f.parents}
         if all(holes.get(parent) is None for parent in parents):
             continue
-        given = conditioned_rows(definition, name, data) if name in data.gappy else np.empty(0)
+        given: np.ndarray = (
+            conditioned_rows(template, name, data) if name in data.gappy else np.empty(0)
+        )
         for factor, rows in rows_by_factor(template, name, data).items():
             rows = rows[counts(factor, rows) & data.is_open(rows) & ~np.isin(rows, given)]
             for ref in factor.parents:
@@ -58,39 +59,7 @@ def scored(data: Dataset, axes: Collection[str], factor: Factor, rows: Ints) -> 
     """Return where a factor's child has a value, or is an axis. Elsewhere it sums to one."""
     if factor.name in axes or factor.name not in data.columns:
         return np.full(len(rows), factor.name in axes)
-    return ~_blank(data.columns[factor.name][rows])
-
-
-def conditioned_rows(definition: Definition, name: str, data: Dataset) -> Ints:
-    """Return the rows with no factor under `condition_on`, which counts from the first value.
-
-    That is the first value present if the count covers every lag, as after `diff`.
-    """
-    if (key := ("conditioned", definition.template, name)) not in data.memo:
-        count = definition.template.condition_on.get(name, 0)
-        starts, stops = data.bounds[:-1], data.bounds[1:]
-        firsts = starts
-        if starts_late(definition, name):
-            present = np.append(np.flatnonzero(~_blank(data.columns[name])), data.rows)
-            firsts = present[present.searchsorted(starts)]
-        edges = np.zeros(data.rows + 1, np.int8)
-        edges[starts] += 1
-        edges[np.minimum(firsts + count, stops)] -= 1
-        data.memo[key] = np.flatnonzero(edges.cumsum())
-    return data.memo[key]
-
-
-def leading_gaps(definition: Definition, name: str, data: Dataset) -> Ints:
-    """Return the gaps among `conditioned_rows`."""
-    rows = conditioned_rows(definition, name, data)
-    return rows[_blank(data.columns[name][rows])]
-
-
-def starts_late(definition: Definition, name: str) -> bool:
-    """Whether a variable is conditioned on so that it needs no factor for its first positions."""
-    template = definition.template
-    own = (factor for factor in template.usual_factors if factor.name == name)
-    return bool(template.condition_on.get(name)) and all(factor.repeats for factor in own)
+    return ~blank_rows(data.columns[factor.name][rows])
 
 
 def _holes(definition: Definition, data: Dataset, name: str) -> Mask | None:
@@ -101,13 +70,8 @@ def _holes(definition: Definition, data: Dataset, name: str) -> Mask | None:
     if not template.condition_on.get(name):
         return None
     holes = np.zeros(data.rows, bool)
-    holes[leading_gaps(definition, name, data)] = True
+    holes[leading_gaps(template, name, data)] = True
     return holes
-
-
-def _blank(column: np.ndarray) -> Mask:
-    missing = gaps(column)
-    return np.asarray(missing.all(1)) if missing.ndim > 1 else missing
 
 
 def _needed(

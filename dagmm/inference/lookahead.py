@@ -6,22 +6,22 @@ backward message of a blank future, which is a forward message of the reversed c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dagmm import engine as engines
+from dagmm import engine
+from dagmm.compiler import Axis, Step, Term, silence
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis, Chain, Computed, Lookup, Slot, Term
+from dagmm.engine import Chain, Method
 from dagmm.errors import Unsupported
 from dagmm.graph import Factor, Ref
 from dagmm.inference.binding import bind
-from dagmm.inference.pattern import end_weights
 from dagmm.support import limbs
-from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, listed
 
 
 class Beliefs(NamedTuple):
@@ -35,7 +35,7 @@ class Beliefs(NamedTuple):
 def looks_ahead(definition: Definition) -> bool:
     """Whether blank later rows can change the probabilities of earlier ones."""
     template = definition.template
-    return bool(end_weights(definition)) or any(
+    return bool(definition.end_weights) or any(
         is_later(parent, factor) and parent.name not in template.inputs
         for factor in template.written
         for parent in factor.parents
@@ -46,34 +46,32 @@ def needs_beliefs(definition: Definition, dataset: Dataset, wanted: Collection[s
     """Whether the plain forward message is not the filtered belief."""
     # A copy of a later position has no distribution until that position's row.
     return looks_ahead(definition) or any(
-        ref.at for ref in bind(definition, dataset, wanted, absorb=True).copies
+        ref.at for ref in bind(definition, dataset, wanted, absorb=True).step.copies
     )
 
 
 def beliefs(
-    definition: Definition, dataset: Dataset, wanted: Collection[str], engine: str
+    definition: Definition, dataset: Dataset, wanted: Collection[str], method: Method
 ) -> Beliefs:
     check_summable(definition)
-    binding = bind(definition, dataset, wanted, early=True)
-    held = [
-        (Lookup((a.shifted(-1),), np.zeros((1, 1))),) for a in map(binding.axes.get, wanted) if a
-    ]
-    chain = replace(binding.chain, slots=(*binding.chain.slots, *held))
-    return chain_beliefs(chain, binding.evidence, dataset, engine)
+    chain = bind(definition, dataset, wanted, early=True)
+    return chain_beliefs(chain.derived(_holding, tuple(wanted)), dataset, method)
 
 
-def chain_beliefs(
-    chain: Chain, evidence: Collection[Slot], dataset: Dataset, engine: str
-) -> Beliefs:
-    """Return the beliefs over a chain's interface, with `evidence` blank on the rows to come."""
-    blank = [_blank(slot) if slot in evidence else slot for slot in chain.slots]
-    axes = engines.plan(chain).interface
-    (past,), growth = engines.log_filtered(chain, dataset, [axes], engine)
+def _holding(step: Step, wanted: tuple[str, ...]) -> Step:
+    """Return the step with the `wanted` variables in its interface."""
+    return step.extended((silence(scope=(step.axes[name].shifted(-1),)),) for name in wanted)
 
-    mirror = _Mirror(dataset)
-    backward = Chain(chain.sizes, tuple(tuple(map(_mirrored, slot)) for slot in blank))
+
+def chain_beliefs(chain: Chain, dataset: Dataset, method: Method) -> Beliefs:
+    """Return the beliefs over a chain's interface, with the evidence blank on the rows to come."""
+    axes = engine.plan(chain.step, method).interface
+    (past,), growth = engine.log_filtered(chain, dataset, [axes], method)
+
+    mirror = _Mirror(dataset.rows - dataset.bounds[::-1], {}, original=dataset)
+    backward = chain.derived(_blank_and_mirrored)
     mirrored_axes = tuple(_opposite(axis.shifted(-1)) for axis in axes)
-    (future,), future_growth = engines.log_filtered(backward, mirror, [mirrored_axes], engine)
+    (future,), future_growth = engine.log_filtered(backward, mirror, [mirrored_axes], method)
     future = np.roll(limbs.collapse(future)[::-1], -1, axis=0)
     future_growth = limbs.collapse(future_growth)[::-1].copy()
     starts, lasts = dataset.bounds[:-1], dataset.bounds[1:] - 1
@@ -113,42 +111,34 @@ def check_summable(definition: Definition) -> None:
                 )
 
 
-def _blank(slot: Slot) -> Slot:
-    scope = tuple(dict.fromkeys(axis for term in slot for axis in term.scope))
-    return (Lookup(scope, np.zeros((1,) * (1 + len(scope)))),)
-
-
 def _opposite(axis: Axis) -> Axis:
     return axis if axis.offset is None else Axis(axis.name, -axis.offset)
 
 
-class _Mirror:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Mirror(Dataset):
     """A data set with its rows in reverse."""
 
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
-        self.last = data.rows - 1
-        self.bounds = data.rows - data.bounds[::-1]
+    original: Dataset
 
     def locate(self, row: int) -> str:
-        return self.data.locate(self.last - row)
+        return self.original.locate(self.rows - 1 - row)
+
+
+def _blank_and_mirrored(step: Step) -> Step:
+    return step.with_slots(
+        tuple(map(_mirrored, [silence(scope=scope)] if slot[0].evidence else slot))
+        for slot, scope in zip(step.slots, step.scopes, strict=True)
+    )
 
 
 def _mirrored(term: Term) -> Term:
-    def reflected(function: Callable[[Dataset, Rows], Any]) -> Callable[[_Mirror, Rows], Any]:
-        def on_mirror(mirror: _Mirror, rows: Rows) -> Any:
-            listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            return function(mirror.data, mirror.last - listed)
-
-        return on_mirror
-
     def where(mirror: _Mirror) -> Ints:
-        assert term.where is not None
-        return mirror.last - term.where(mirror.data)[::-1]
+        assert term.where
+        return mirror.rows - 1 - term.where(mirror.original)[::-1]
 
-    scope, rows = tuple(map(_opposite, term.scope)), term.where and where
-    if isinstance(term, Computed):
-        return Computed(
-            scope, reflected(term.log_weights), None, rows, addends=reflected(term.exactly)
-        )
-    return Lookup(scope, term.table, term.entry and reflected(term.entry), rows)
+    return term.moved(_opposite, _reflected, term.where and where)
+
+
+def _reflected(mirror: _Mirror, rows: Rows) -> tuple[Dataset, Ints]:
+    return mirror.original, mirror.rows - 1 - listed(rows)

@@ -8,48 +8,49 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm import engine as engines
+from dagmm import engine
+from dagmm.compiler import Axis
+from dagmm.compiler.sites import at_position
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis
+from dagmm.engine import AUTO, Method
 from dagmm.errors import ParameterError
 from dagmm.graph import Ref
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import beliefs, needs_beliefs
-from dagmm.inference.sites import at_position
 from dagmm.support.arrays import Floats, Ints
 
 
 def filtered(
-    definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
+    definition: Definition, dataset: Dataset, names: Collection[str], method: Method = AUTO
 ) -> dict[str, Floats]:
     """Return (rows, K) probabilities given the rows so far; (sequences, K) for a static."""
     if needs_beliefs(definition, dataset, names):
-        axes, joint, increments = beliefs(definition, dataset, names, engine)
+        axes, joint, increments = beliefs(definition, dataset, names, method)
         if increments.min() == -np.inf:
-            raise engines.impossible(dataset, int(increments.argmin()))
-        own = bind(definition, dataset, names, early=True).axes
+            raise engine.impossible(dataset, int(increments.argmin()))
+        own = bind(definition, dataset, names, early=True).step.axes
         others = [[1 + i for i, axis in enumerate(axes) if axis != own[name]] for name in names]
         marginals = [joint.sum(tuple(summed)) for summed in others]
     else:
-        binding = bind(definition, dataset, names, absorb=True)
-        scopes = [(binding.axes[name],) for name in names]
-        marginals = engines.filtered(binding.chain, dataset, scopes, engine)
+        chain = bind(definition, dataset, names, absorb=True)
+        scopes = [(chain.step.axes[name],) for name in names]
+        marginals = engine.filtered(chain, dataset, scopes, method)
     return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))
 
 
 def smoothed(
-    definition: Definition, dataset: Dataset, names: Collection[str], engine: str = "auto"
+    definition: Definition, dataset: Dataset, names: Collection[str], method: Method = AUTO
 ) -> dict[str, Floats]:
     """Return (rows, K) probabilities given all rows; (sequences, K) for a static."""
-    binding = bind(definition, dataset, names, absorb=True)
-    scopes = [(binding.axes[name],) for name in names]
-    marginals = engines.smoothed(binding.chain, dataset, scopes, engine)
+    chain = bind(definition, dataset, names, absorb=True)
+    scopes = [(chain.step.axes[name],) for name in names]
+    marginals = engine.smoothed(chain, dataset, scopes, method)
     return by_variable(definition, dataset, dict(zip(names, marginals, strict=True)))
 
 
 def smoothed_joint(
-    definition: Definition, dataset: Dataset, refs: Sequence[Ref], engine: str = "auto"
+    definition: Definition, dataset: Dataset, refs: Sequence[Ref], method: Method = AUTO
 ) -> Floats:
     """Return the joint posterior of relative or static `refs` at each row, as (rows, K1, K2, ...).
 
@@ -63,8 +64,8 @@ def smoothed_joint(
     offsets = [ref.at or 0 for ref in refs]
     lead = max([0, *offsets])
     scope = tuple(Axis(ref.name, ref.at).shifted(-lead) for ref in refs)
-    chain = bind(definition, dataset, [ref.name for ref in refs]).chain
-    (joint,) = engines.smoothed(chain, dataset, [scope], engine)
+    chain = bind(definition, dataset, [ref.name for ref in refs])
+    (joint,) = engine.smoothed(chain, dataset, [scope], method)
     joint = np.roll(joint, -lead, axis=0) if lead else joint
     for position in (*range(-min([0, *offsets])), *range(-lead, 0)):
         joint[at_position(position)(dataset)] = np.nan
@@ -76,10 +77,10 @@ def sample_hidden(
     dataset: Dataset,
     names: Collection[str],
     rng: np.random.Generator,
-    engine: str = "auto",
+    method: Method = AUTO,
 ) -> dict[str, Ints]:
     """Return one joint posterior draw of `names` for every sequence, as (rows,) codes."""
-    states = engines.sampled(bind(definition, dataset, names).chain, dataset, rng, engine)
+    states = engine.sampled(bind(definition, dataset, names), dataset, rng, method)
     return {name: states[name] for name in names}
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dagmm import engine as engines
+import numpy as np
+
+from dagmm import engine
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.families import Statistics, total
 from dagmm.graph import Factor
-from dagmm.inference.binding import bind
+from dagmm.inference.binding import bind, statistics
 from dagmm.inference.lookahead import beliefs, needs_beliefs
 from dagmm.inference.unseen import unseen_by_row, unseen_by_sequence
 from dagmm.support.arrays import Floats
@@ -22,27 +25,26 @@ class Expectation(NamedTuple):
     statistics: dict[Factor, Statistics]
 
 
-def log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
+def log_likelihood(definition: Definition, dataset: Dataset, method: Method = AUTO) -> Floats:
     """Return each sequence's log-likelihood."""
-    scores = engines.log_likelihood(bind(definition, dataset, absorb=True).chain, dataset, engine)
+    scores = engine.log_likelihood(bind(definition, dataset, absorb=True), dataset, method)
     return scores + unseen_by_sequence(definition, dataset) if dataset.unseen else scores
 
 
-def step_log_likelihood(definition: Definition, dataset: Dataset, engine: str = "auto") -> Floats:
+def step_log_likelihood(definition: Definition, dataset: Dataset, method: Method = AUTO) -> Floats:
     """Return each row's log-likelihood given the earlier rows; -inf once they are impossible."""
     if needs_beliefs(definition, dataset, ()):
-        steps = beliefs(definition, dataset, (), engine).increments
+        steps = beliefs(definition, dataset, (), method).increments
     else:
-        steps = engines.increments(bind(definition, dataset, absorb=True).chain, dataset, engine)
+        steps = engine.increments(bind(definition, dataset, absorb=True), dataset, method)
     return steps + unseen_by_row(definition, dataset) if dataset.unseen else steps
 
 
-def expectation(definition: Definition, dataset: Dataset, engine: str = "auto") -> Expectation:
+def expectation(definition: Definition, dataset: Dataset, method: Method = AUTO) -> Expectation:
     """Return the E-step. A table's statistics are its "counts"; a gap in a leaf adds none."""
-    binding = bind(definition, dataset, absorb=True)
-    scores, sums = engines.expected(binding.chain, dataset, engine)
-    statistics: dict[Factor, Statistics] = {}
-    for source in binding.factors.values():
-        for factor, found in source.statistics(sums[source.term]) if source.term in sums else ():
-            statistics[factor] = total([statistics.get(factor, {}), found])
-    return Expectation(float(scores.sum()), statistics)
+    chain = bind(definition, dataset, absorb=True)
+    scores, sums = engine.expected(chain, dataset, method)
+    found: dict[Factor, Statistics] = {}
+    for factor, own in statistics(definition, chain, sums):
+        found[factor] = total([found[factor], own]) if factor in found else own
+    return Expectation(float(np.add.reduce(scores)), found)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families.constraints import FROZEN
 from dagmm.families.coordinates import free_numbers
@@ -15,6 +16,7 @@ from dagmm.graph import Factor
 from dagmm.learning.blocks import make_blocks
 from dagmm.learning.direct import Space, unpenalised
 from dagmm.learning.parametrised import Parametrised
+from dagmm.learning.run import MAX_ITER
 from dagmm.learning.starts import with_shapes
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
@@ -43,14 +45,14 @@ def information_criterion(kind: str, log_likelihood: float, parameters: int, row
     return float(-2 * log_likelihood + parameters * (2 if kind == "aic" else np.log(rows)))
 
 
-def standard_errors(definition: Definition, dataset: Dataset, engine: str = "auto") -> Definition:
+def standard_errors(definition: Definition, dataset: Dataset, method: Method = AUTO) -> Definition:
     """Return a definition that holds each parameter's standard error in its place.
 
     They come from the observed information, which is differences of the exact gradient, and the
     delta method. A parameter that is frozen has 0, one that the data does not fix has inf, and one
     on a bound, where the method fails, has NaN.
     """
-    space, unreached = _space(definition, dataset, engine)
+    space, unreached = _space(definition, dataset, method.repeated(MAX_ITER))
     remedy = "Tie or freeze some parameters."
     check_entries(space.size**2, "The information matrix", remedy, _MAX_ENTRIES)
     layout = [
@@ -108,11 +110,11 @@ def _check_maximum(space: Space | Parametrised) -> None:
 
 
 def _space(
-    definition: Definition, dataset: Dataset, engine: str
+    definition: Definition, dataset: Dataset, method: Method
 ) -> tuple[Space | Parametrised, set[Factor]]:
     """Return coordinates for what is free, and the factors that the data never reaches."""
     if definition.theta is None:
-        problem, start = unpenalised(definition, dataset, engine)
+        problem, start = unpenalised(definition, dataset, method)
         space = Space(problem, problem.evaluate(start))
         return space, {f for b in problem.blocks if b not in space.parts for f in b.leading}
     if "build" not in definition.memo:
@@ -120,6 +122,6 @@ def _space(
             "This copy of a model from `maximize` has lost its `build`, which standard errors "
             f"need. Call maximize(build, {definition.theta.tolist()}, data) again."
         )
-    search = Parametrised(definition.memo["build"], definition.theta, dataset, engine)
+    search = Parametrised(definition.memo["build"], definition.theta, dataset, method)
     search.recentre(search.latest)
     return search, set()

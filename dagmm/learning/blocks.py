@@ -171,7 +171,7 @@ def make_blocks(definition: Definition, factors: Iterable[Factor] | None = None)
 
 def assemble(definition: Definition, updates: Mapping[Factor, Params]) -> Definition:
     """Return the definition with new parameters, and stationary starts to match."""
-    return refresh(replace(definition, params={**definition.params, **updates}))
+    return refresh(definition.with_params({**definition.params, **updates}))
 
 
 def framed(definition: Definition, blocks: list[Block]) -> Definition:
@@ -182,7 +182,7 @@ def framed(definition: Definition, blocks: list[Block]) -> Definition:
         for factor in block.leading
         if block.frame and factor in definition.params
     }
-    return replace(definition, params={**definition.params, **own}) if own else definition
+    return definition.with_params({**definition.params, **own}) if own else definition
 
 
 def finished(definition: Definition) -> Definition:
@@ -194,7 +194,7 @@ def finished(definition: Definition) -> Definition:
     for arrays in params.values():
         for array in arrays.values():
             array.flags.writeable = False
-    return replace(definition, params=params)
+    return definition.with_params(params)
 
 
 def _block(definition: Definition, group: tuple[Factor, ...]) -> Block:

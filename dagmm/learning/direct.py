@@ -8,6 +8,7 @@ import numpy as np
 
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Params, flatten
 from dagmm.families.coordinates import Coordinates, ascend
@@ -78,13 +79,13 @@ def _via_starts(block: Block, point: Point, gradient: Params) -> Params:
 
 
 def unpenalised(
-    definition: Definition, dataset: Dataset, engine: str
+    definition: Definition, dataset: Dataset, method: Method
 ) -> tuple[Problem, Definition]:
     """Return the problem whose objective is the plain log-likelihood, and its starting point."""
     source, plain = Local(dataset), read_prior(definition, 0)
     blocks = make_blocks(definition, definition.params)
     blocks = with_priors(definition, blocks, source, plain, catch_all=False)
-    return Problem(source, blocks, engine), framed(definition, blocks)
+    return Problem(source, blocks, method), framed(definition, blocks)
 
 
 def climb(run: Run, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from dagmm.compiler import Pattern, Purpose
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence
+from dagmm.inference.binding import step_of
 from dagmm.inference.gaps import check_gaps, scored
-from dagmm.inference.pattern import Pattern, relevant_variables
 from dagmm.learning.ascent import Ascent
 from dagmm.learning.blocks import finished, framed, make_blocks
 from dagmm.learning.direct import climb
 from dagmm.learning.labelling import Style
-from dagmm.learning.options import check_options, known_options, read_prior, repeatable, with_frozen
+from dagmm.learning.options import check_options, known_options, read_prior, with_frozen
 from dagmm.learning.priors import with_priors
 from dagmm.learning.problem import Problem
 from dagmm.learning.progress import Progress
@@ -88,30 +90,35 @@ def fit(
             round differently, and earlier calls must not change the result.
     """
     check_options(method, max_iter, tol, restarts)
-    engine = repeatable(engine)
+    backend = Method.of(engine)
     source = Local(data) if isinstance(data, Dataset) else data
     rows, max_iter = int(source.bounds[-1]), max_iter or MAX_ITER
     method = "direct" if method == "em" and definition.stationary else method
     definition = with_frozen(with_shapes(definition), freeze)
     seen = _census(source)
-    relevant_variables(definition, Pattern(frozenset(+seen)), ())  # refuses a hidden real parent
+    step_of(
+        definition, Pattern(frozenset(+seen)), Purpose(absorb=True)
+    )  # refuses a hidden real parent
     source.map(_check_gaps, definition)
     definition = replace(definition, hidden=frozenset(definition.template.modelled) - set(+seen))
     blocks = with_priors(definition, make_blocks(definition), source, read_prior(definition, prior))
-    problem = Problem(source, blocks, engine, method == "viterbi")
     leaps = method == "em" and tol is None
     leaps_after = _PLAIN_UPDATES if leaps else np.inf
     proceed = climb if method == "direct" else partial(Run.iterate, leaps_after=leaps_after)
     definition = framed(definition, blocks)
-    template = definition.template
-    parents = [n for n in template.modelled if definition.families[n].discrete]
+    template, seen = definition.template, _census(source)
+    parents = list(definition.inferable)
     parents = [name for name in parents if name not in template.childless]
     unknown = [name for name in parents if seen[name] < rows / 2]
     tables = all(definition.is_table(factor) for factor in template.factors)
     counted = tables and all(seen[name] == rows for name in parents) and method != "direct"
     counted = counted and not any(source.map(_has_soft_evidence)) and tol != 0
     restarts = None if restarts is None else max(restarts, 1)
-    rules = Rules(blocks, engine, problem.viterbi, max_iter, leaps)
+    # Even a fit of one iteration is seldom the only one, unless it is a count.
+    problem = Problem(
+        source, blocks, backend.repeated(1 if counted else MAX_ITER), method == "viterbi"
+    )
+    rules = Rules(blocks, problem.method, problem.viterbi, max_iter, leaps)
     search = Search(definition, rules, unknown, restarts, generator(seed), redraw=bool(restarts))
     tol = GAIN_PER_ROW * max(rows, 100) if tol is None else tol
 

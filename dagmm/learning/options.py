@@ -57,11 +57,6 @@ def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:
         raise ParameterError(f"tol is {show(tol)}. Give a gain in the objective of at least 0.")
 
 
-def repeatable(engine: str) -> str:
-    """Return an engine whose choices, and so whose rounding, owe nothing to earlier calls."""
-    return "repeatable" if engine == "auto" else engine
-
-
 def read_prior(definition: Definition, prior: Any) -> dict[Factor, Floats]:
     """Return the pseudo-observations of each factor that the user gave any for."""
     if not isinstance(prior, Mapping):

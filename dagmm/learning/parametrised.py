@@ -11,6 +11,7 @@ import numpy as np
 from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Family
 from dagmm.families.coordinates import ascend
@@ -33,10 +34,10 @@ class Parametrised:
     """
 
     def __init__(
-        self, build: Callable[[Floats], Definition], start: Floats, dataset: Dataset, engine: str
+        self, build: Callable[[Floats], Definition], start: Floats, dataset: Dataset, method: Method
     ) -> None:
-        self.build, self.theta, self.dataset, self.engine = build, start, dataset, engine
-        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, engine)
+        self.build, self.theta, self.dataset, self.method = build, start, dataset, method
+        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, method)
         self.latest, self.scale = self.problem.evaluate(definition), np.ones(len(start))
         self.origin, self.size = start, len(start)
 
@@ -130,7 +131,7 @@ class Parametrised:
         definition = self._definition(theta)
         if definition is None:
             return -np.inf
-        return float(inference.log_likelihood(definition, self.dataset, engine=self.engine).sum())
+        return float(inference.log_likelihood(definition, self.dataset, method=self.method).sum())
 
 
 def _same_apart_from_params(a: Definition, b: Definition) -> bool:

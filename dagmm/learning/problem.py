@@ -11,6 +11,7 @@ import numpy as np
 from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.families import Params, Statistics, total
 from dagmm.families.table import weighted_logs
 from dagmm.graph import Factor
@@ -33,12 +34,12 @@ class Problem:
 
     source: Source
     blocks: list[Block]
-    engine: str = "auto"
+    method: Method = AUTO
     viterbi: bool = False
 
     def evaluate(self, definition: Definition) -> Point:
         """Make one pass over the data."""
-        parts = self.source.map(_best_paths if self.viterbi else _expected, definition, self.engine)
+        parts = self.source.map(_best_paths if self.viterbi else _expected, definition, self.method)
         factors = dict.fromkeys(factor for _, found in parts for factor in found)
         statistics = {f: total(found[f] for _, found in parts if f in found) for f in factors}
         return self._point(definition, sum(score for score, _ in parts), statistics)
@@ -86,14 +87,14 @@ class Problem:
 
 
 def _expected(
-    dataset: Dataset, definition: Definition, engine: str
+    dataset: Dataset, definition: Definition, method: Method
 ) -> tuple[float, Mapping[Factor, Statistics]]:
-    found = inference.expectation(definition, dataset, engine=engine)
+    found = inference.expectation(definition, dataset, method=method)
     return found.log_likelihood, found.statistics
 
 
 def _best_paths(
-    dataset: Dataset, definition: Definition, engine: str
+    dataset: Dataset, definition: Definition, method: Method
 ) -> tuple[float, Mapping[Factor, Statistics]]:
     """Take the best labels of every unknown that has children as if they had been observed."""
     template = definition.template
@@ -104,11 +105,11 @@ def _best_paths(
         if name not in dataset.columns or name in dataset.gappy
     ]
     if not unknown:
-        return _expected(dataset, definition, engine)
-    codes, _ = inference.decode(definition, dataset, unknown, engine=engine)
+        return _expected(dataset, definition, method)
+    codes, _ = inference.decode(definition, dataset, unknown, method=method)
     lengths = np.diff(dataset.bounds)
     columns = {n: codes[n].repeat(lengths) if n in template.statics else codes[n] for n in unknown}
     filled = replace(
         dataset, columns={**dataset.columns, **columns}, gappy=dataset.gappy.difference(unknown)
     )
-    return _expected(filled, definition, engine)
+    return _expected(filled, definition, method)

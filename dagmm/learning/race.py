@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.learning.blocks import Block
 from dagmm.learning.labelling import Style
 from dagmm.learning.problem import Problem
@@ -37,7 +38,7 @@ class Rules(NamedTuple):
     """How every start is climbed: what a `Problem` needs besides data, and whether EM may leap."""
 
     blocks: list[Block]
-    engine: str
+    method: Method
     viterbi: bool
     max_iter: int
     leaps: bool
@@ -71,7 +72,7 @@ class Race:
         self, start: Definition, style: Style, source: Source, rules: Rules, watch: Watcher
     ) -> None:
         """Climb from a start, and make it the leader if it ends highest."""
-        problem = Problem(source, rules.blocks, rules.engine, rules.viterbi)
+        problem = Problem(source, rules.blocks, rules.method, rules.viterbi)
         rows = int(source.bounds[-1])
         tol = _GAIN * max(rows, 100)
         self.margin = 30 * tol + 0.05  # what a creeping climb may still have to gain

@@ -11,6 +11,7 @@ import numpy as np
 from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import Unsupported
 from dagmm.learning.source import Excerpt, Source
 from dagmm.support.arrays import Floats, Ints
@@ -30,35 +31,37 @@ class Usual(NamedTuple):
     record: float
 
 
-def surprising_rows(definition: Definition, source: Source, excerpt: Excerpt, engine: str) -> Ints:
+def surprising_rows(
+    definition: Definition, source: Source, excerpt: Excerpt, method: Method
+) -> Ints:
     """Return a row from each stretch that is stranger than any in the excerpt."""
     try:
-        usual = source.on_excerpt(excerpt, _usual, definition, engine)
-        return source.find_rows(partial(_beyond, usual, definition, engine))
+        usual = source.on_excerpt(excerpt, _usual, definition, method)
+        return source.find_rows(partial(_beyond, usual, definition, method))
     except Unsupported:  # some models with leads cannot be scored row by row
         return np.empty(0, np.int64)
 
 
-def _signals(dataset: Dataset, definition: Definition, engine: str) -> Iterator[Floats]:
+def _signals(dataset: Dataset, definition: Definition, method: Method) -> Iterator[Floats]:
     """Yield how unlikely each row is, how likely, and how like the last one in that."""
-    scores = inference.step_log_likelihood(definition, dataset, engine=engine).clip(_LOWEST)
+    scores = inference.step_log_likelihood(definition, dataset, method=method).clip(_LOWEST)
     yield -scores
     yield scores
     yield -np.log(abs(np.diff(scores, prepend=0)) + _STILL)
 
 
-def _usual(dataset: Dataset, definition: Definition, engine: str) -> list[Usual]:
+def _usual(dataset: Dataset, definition: Definition, method: Method) -> list[Usual]:
     found = []
-    for signal in _signals(dataset, definition, engine):
+    for signal in _signals(dataset, definition, method):
         ordinary = signal.clip(*np.quantile(signal, [0.001, 0.999]))
         level = ordinary.mean() + _SLACK * ordinary.std()
         found.append(Usual(level, _excess(signal, level).max() + _CHANCE * ordinary.std()))
     return found
 
 
-def _beyond(usual: list[Usual], definition: Definition, engine: str, dataset: Dataset) -> Ints:
+def _beyond(usual: list[Usual], definition: Definition, method: Method, dataset: Dataset) -> Ints:
     found = []
-    for signal, (level, record) in zip(_signals(dataset, definition, engine), usual, strict=True):
+    for signal, (level, record) in zip(_signals(dataset, definition, method), usual, strict=True):
         excess = _excess(signal, level)
         peaks = excess.max(1)
         blocks = np.argsort(-peaks)[:_MOST_STRETCHES]

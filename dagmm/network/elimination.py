@@ -15,12 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.engine.einsum.contract import eliminate
 from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
 from dagmm.network.evidence import Values, relevant_nodes
 from dagmm.network.structure import Structure
-from dagmm.support.arrays import Floats, logarithm
+from dagmm.support.arrays import Floats, log_sum, logarithm
 from dagmm.support.limits import check_entries
 
 Adjacent = dict[int, set[int]]
@@ -207,7 +206,7 @@ def _summed(bucket: Sequence[_Potential]) -> _Potential:
         axes, logs = _product(bucket)
         peak = logs.max(axis=0, keepdims=True)
         peak[peak == -np.inf] = 0
-        rest = eliminate((logs - peak).astype(float), 1)
+        rest = log_sum((logs - peak).astype(float), 1)
         return axes[1:], np.asarray(peak[0] + _as_decimals(rest))
     if len(bucket) > 1 and any(logs.size >= _LARGE for _, logs in bucket):
         *others, largest = sorted(bucket, key=lambda potential: potential[1].size)
@@ -216,7 +215,7 @@ def _summed(bucket: Sequence[_Potential]) -> _Potential:
         if 0 <= sum(ranges) < _SAFE_RANGE:
             return _matrix_product(*bucket)
     axes, logs = _product(bucket)
-    return axes[1:], eliminate(logs, 1)
+    return axes[1:], log_sum(logs, 1)
 
 
 def _matrix_product(*pair: _Potential) -> _Potential:

@@ -10,12 +10,12 @@ import numpy as np
 
 from dagmm.data import Dataset, alphabet
 from dagmm.data.columns import is_missing
-from dagmm.data.variables import gaps
 from dagmm.definition import Definition
 from dagmm.errors import DataError
 from dagmm.graph import Node
 from dagmm.inference.prediction.folding import blank
 from dagmm.network.structure import Structure
+from dagmm.support.arrays import gaps
 from dagmm.support.wording import listing, show
 
 Values = dict[Node, Any]

@@ -11,7 +11,6 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical
 from dagmm.graph import Node
-from dagmm.inference.pattern import end_weights
 from dagmm.network.structure import Structure
 from dagmm.proofs.bayes import Table
 from dagmm.support.arrays import Floats
@@ -63,7 +62,7 @@ def write_cpd(variables: Sequence[Any], labels: Sequence[Any], table: Floats) ->
 
 
 def refuse_end(definition: Definition | None) -> None:
-    if definition and (ends := list(end_weights(definition))):
+    if definition and (ends := list(definition.end_weights)):
         raise Unsupported(
             f"pgmpy has no place for the `end` of {ends[0]!r}. Export a model without it, and give "
             "it as evidence on the last position."

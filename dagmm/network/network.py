@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsupported
 from dagmm.graph import Node
 from dagmm.network import exchange
@@ -183,7 +184,8 @@ class Network:
     ) -> Question | Elimination:
         """Return the first way that is cheap, or else the cheapest."""
         structure = self._structure
-        planned = partial(Question, structure, asked, values, intervened, engine)
+        method = Method.of(engine).repeated(1)  # each question has a plan of its own
+        planned = partial(Question, structure, asked, values, intervened, method)
         direct = partial(Elimination, structure, asked, values, intervened)
         if engine != "auto":
             return planned()

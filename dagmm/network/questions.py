@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from dagmm import engine as engines
-from dagmm.compiler import maximisation_delays
+from dagmm import engine
+from dagmm.compiler import Axis, Lookup, Slot, Step, maximisation_delays, silence
 from dagmm.data import Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis, Chain, Lookup, Slot
+from dagmm.engine import Chain, Method
 from dagmm.errors import TooLarge, Unsupported
 from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
@@ -26,8 +27,6 @@ from dagmm.network.evidence import Values, as_dataset, relevant_nodes
 from dagmm.network.structure import Structure
 from dagmm.support.arrays import Floats, Ints, logarithm
 from dagmm.support.limits import check_entries
-
-_WORTH_COMPILING = 2 * 10**7  # multiplications; each question has a plan of its own
 
 
 class Question:
@@ -42,13 +41,14 @@ class Question:
         asked: Sequence[Node],
         values: Values,
         intervened: Collection[Node],
-        engine: str,
+        method: Method,
     ) -> None:
-        self.structure, self.asked, self.values, self.engine = structure, asked, values, engine
+        self.structure, self.asked, self.values, self.method = structure, asked, values, method
         self.data = Dataset(np.array([0, structure.length]), {})
         self.sizes: dict[str, int] = {}
         self.slots: list[Slot] = []
         self.known: Any = {}
+        self.weights: Any = {}
         self.riders: dict[str, str] = {}
         definition = structure.definition
         own = structure.tables if definition else structure.ancestors([*asked, *values], intervened)
@@ -60,7 +60,7 @@ class Question:
 
     def cost(self) -> float:
         """Return roughly how many multiplications an answer takes."""
-        return self.structure.length * engines.plan(self._chain()).cost
+        return self.structure.length * engine.plan(self._chain().step).cost
 
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
@@ -70,11 +70,11 @@ class Question:
             row = max([0, *(node.position or 0 for node in self.asked)])
             scope = tuple(self._axis(node, row, row) for node in self.asked)
             chain = self._chain()
-            return engines.smoothed(chain, self.data, [scope], self._engine(chain))[0][row].copy()
+            return engine.smoothed(chain, self.data, [scope], self.method)[0][row].copy()
         row = self.structure.length - 1
         scope = tuple(self._axis(node, row, 0) for node in self.asked)
         chain = self._chain()
-        return engines.filtered(chain, self.data, [scope], self._engine(chain))[0][row].copy()
+        return engine.filtered(chain, self.data, [scope], self.method)[0][row].copy()
 
     def best(self) -> list[int]:
         """Return the jointly best codes: by decoding if they make up whole variables."""
@@ -88,10 +88,10 @@ class Question:
 
     def _decoded(self, names: set[str]) -> list[int]:
         chain, data = self._chain(), self.data
-        names |= set(data.columns).intersection(chain.sizes) - data.gappy
+        names |= set(data.columns).intersection(self.sizes) - data.gappy
         names |= {rider for rider, name in self.riders.items() if name in names}
-        kept = maximisation_delays(chain.scopes, names, (), 0)
-        states = engines.decoded(chain, data, names, self._engine(chain), kept)[1]
+        kept = maximisation_delays(chain.step.scopes, names, (), 0)
+        states = engine.decoded(chain, data, names, self.method, kept)[1]
         return [states[name][position or 0] for name, position in self.asked]
 
     def _add_template(
@@ -102,21 +102,22 @@ class Question:
         if structure.needed:
             silent.update(self._unscorable(intervened))
         self.data = as_dataset(definition, structure.length, self.values, structure.needed)
-        binding = bind(definition, self.data, wanted)
-        self.sizes, self.known = dict(binding.chain.sizes), binding.chain.known
-        self.riders = {axis.name: ref.name for ref, axis in binding.copies.items()}
+        chain = bind(definition, self.data, wanted)
+        step, self.weights = chain.step, chain.weights
+        self.sizes, self.known = dict(step.sizes), step.known
+        self.riders = {axis.name: ref.name for ref, axis in step.copies.items()}
 
         rows: dict[Factor | None, list[int]] = {}
         for node in silent:
             rows.setdefault(structure.factor(node), []).append(node.position or 0)
         silenced = {}
-        for factor, placed in binding.placed.items():
+        for factor, placed in step.placed.items():
             if factor in rows:
-                term = binding.factors[factor].term
+                term = step.terms[factor]
                 own = np.sort(rows[factor]) + placed.delay
                 where = term.where if factor.child.static else partial(_constant, own)
-                silenced[term] = Lookup((), np.zeros(1), where=where)
-        for slot in binding.chain.slots:
+                silenced[term] = silence(where)
+        for slot in step.slots:
             self.slots.append((*slot, *(silenced[term] for term in slot if term in silenced)))
 
     def _unscorable(self, intervened: Collection[Node]) -> Iterator[Node]:
@@ -147,8 +148,8 @@ class Question:
             rows = np.array(sorted(by_row))
             stacked = np.array([by_row[row] for row in rows])
             everywhere = len(rows) == self.structure.length == 1
-            sites = () if everywhere else (partial(_rank, rows), partial(_constant, rows))
-            self.slots.append((Lookup(scope, stacked, *sites),))
+            own = Lookup(scope, stacked, partial(_rank, rows), where=partial(_constant, rows))
+            self.slots.append((Lookup(scope, stacked) if everywhere else own,))
 
     def _axis(self, node: Node, row: int, near: int) -> Axis:
         """Return the axis that holds `node` at `row`: its own if that is `near`, or else a copy."""
@@ -164,13 +165,8 @@ class Question:
         return rider
 
     def _chain(self) -> Chain:
-        return Chain(self.sizes, tuple(self.slots) or ((Lookup((), np.zeros(1)),),), self.known)
-
-    def _engine(self, chain: Chain) -> str:
-        if self.engine != "auto":
-            return self.engine
-        large = self.structure.length * max(engines.plan(chain).cost, 500) > _WORTH_COMPILING
-        return "auto" if large else "einsum"
+        step = Step.over(self.sizes, self.slots or [(silence(),)])
+        return Chain(replace(step, known=self.known), self.weights)
 
 
 def is_local(structure: Structure, nodes: Sequence[Node]) -> bool:

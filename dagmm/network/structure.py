@@ -15,7 +15,6 @@ from dagmm.definition.parameters import unset_names
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
-from dagmm.inference.pattern import end_weights
 from dagmm.proofs.bayes import Table, flip
 from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.wording import choices, listing, show
@@ -158,7 +157,7 @@ class Structure:
             return {}
         return {
             Node(name, None if name in definition.template.statics else self.length - 1): weights
-            for name, weights in end_weights(definition).items()
+            for name, weights in definition.end_weights.items()
         }
 
     @cached_property

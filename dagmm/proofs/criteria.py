@@ -10,10 +10,12 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from dagmm import engine, inference
+from dagmm.compiler import Axis, Computed, Step
 from dagmm.data import MISSING, DataOptions, Dataset, Decoding, Reading, read
 from dagmm.definition import Definition
-from dagmm.engine import Axis, Chain, Computed
+from dagmm.engine import Chain
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError, TooLarge
+from dagmm.potentials import Density
 from dagmm.proofs.expressions import ONE, Expression, Term, value_at
 from dagmm.proofs.locality import ALL_STATES, Localiser
 from dagmm.proofs.marginals import Columns, Marginal
@@ -157,10 +159,15 @@ class Criterion:
                         tables[marginal.offsets] = np.zeros((dataset.rows, *logs.shape[2:]))
                     tables[marginal.offsets][rows] += logs
         slots = tuple(
-            (Computed(tuple(Axis(roles.states, at) for at in offsets), partial(_rows_of, table)),)
+            (
+                Computed(
+                    tuple(Axis(roles.states, at) for at in offsets),
+                    Density(partial(_rows_of, table)),
+                ),
+            )
             for offsets, table in tables.items()
         )
-        chain = Chain({roles.states: size}, slots)
+        chain = Chain(Step.over({roles.states: size}, slots))
         path = engine.decoded(chain, dataset, [roles.states])[1][roles.states]
         if prior is None:  # nothing has kept the path to P(S) > 0 so far
             inputs = {name: dataset.columns[name] for name in definition.template.inputs}

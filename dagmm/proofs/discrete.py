@@ -10,7 +10,6 @@ import numpy as np
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Template
-from dagmm.inference.pattern import end_weights
 from dagmm.proofs.bayes import Table
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
@@ -33,7 +32,7 @@ def restrict(definition: Definition, names: Sequence[str]) -> Definition:
                 f"{show(name)} is not a variable of {template.formula}. "
                 f"{choices(name, template.names)}"
             )
-    needed = template.ancestors([*names, *end_weights(definition)])
+    needed = template.ancestors([*names, *definition.end_weights])
     if needed.issuperset(template.names):
         return definition
     if not needed - template.inputs:
@@ -76,7 +75,7 @@ def unrolled_tables(definition: Definition, length: int) -> list[Table]:
         Table((*template.parents(node, length), node), definition.params[factor]["table"])
         for node, factor in template.instances(length)
     ]
-    for name, weights in end_weights(definition).items():
+    for name, weights in definition.end_weights.items():
         tables.append(
             Table((Node(name, None if name in template.statics else length - 1),), weights)
         )

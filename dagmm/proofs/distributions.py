@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from dagmm import inference
 from dagmm.data import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.proofs.automaton import Alphabets, build, loop_position
 from dagmm.proofs.discrete import check_discrete, definition_of, restrict
@@ -142,7 +143,7 @@ def _score(model: Definition, columns: Columns) -> float:
             return -np.inf
         coded[name] = np.array([codes[label] for label in columns[name]])
     dataset = Dataset(np.array([0, _length(columns)]), coded)
-    return float(inference.log_likelihood(model, dataset, engine="einsum")[0])
+    return float(inference.log_likelihood(model, dataset, Method("einsum"))[0])
 
 
 def _refutation(

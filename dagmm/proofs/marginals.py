@@ -13,11 +13,10 @@ from math import prod
 import numpy as np
 
 from dagmm import engine, inference
+from dagmm.compiler import Axis
 from dagmm.data import MISSING, Dataset
 from dagmm.definition import Definition
-from dagmm.engine import Axis
 from dagmm.inference.binding import bind
-from dagmm.inference.pattern import end_weights
 from dagmm.proofs.expressions import FIXED, STATES, WHOLE, Item, Term, indices
 from dagmm.proofs.roles import Roles
 from dagmm.support.arrays import Floats, Ints
@@ -75,7 +74,7 @@ class Marginal:
         count = len(copies[self._roles.outputs[0]])
         evidence = inference.log_likelihood(definition, self._dataset(blanked, count))
         possible = evidence > -np.inf
-        if end_weights(definition):
+        if definition.end_weights:
             ending = inference.log_likelihood(definition, self._dataset(inputs, count))
             evidence[possible] -= ending[possible]
         sizes = [definition.size(axis.name) for axis in self._open]
@@ -107,7 +106,7 @@ class Marginal:
 
     def _posterior(self, data: Dataset, columns: Columns) -> Floats:
         """Return the running items' log posterior: at the data's values, or with open axes."""
-        chain = bind(self._definition, data, [axis.name for axis in self._scope]).chain
+        chain = bind(self._definition, data, [axis.name for axis in self._scope])
         (table,) = engine.log_smoothed(chain, data, [self._scope])
         table = table.reshape(-1, self._length, *table.shape[1:])
         for place, axis in reversed(list(enumerate(self._scope, start=2))):

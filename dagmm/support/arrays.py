@@ -10,10 +10,45 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Rows = slice | Ints
 
+MISSING = -1
+"""The code of a gap in a discrete column. A real column has NaN."""
+
+LOWEST = -np.finfo(float).max
+_FEW_ENTRIES = 400  # below this, NumPy's cost is its number of calls
+
+
+def gaps(column: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return a mask of a column's gaps, of the same shape."""
+    return np.isnan(column) if column.ndim == 2 else column == MISSING
+
+
+def blank_rows(column: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return which rows of a column have no value at all."""
+    return np.isnan(column).all(1) if column.ndim == 2 else column == MISSING
+
+
+def listed(rows: Rows) -> Ints:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
 
 def logarithm(weights: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.log(weights)
+
+
+def log_sum(array: Floats, count: int, operator: str = "sum") -> Floats:
+    """Sum the weights over the first `count` axes of a log array, or maximise them."""
+    if not count:
+        return array
+    flat = array.reshape(-1, *array.shape[count:])
+    if operator == "max":
+        return np.maximum.reduce(flat)
+    if flat.size < _FEW_ENTRIES:
+        return np.logaddexp.reduce(flat)
+    peak = np.maximum.reduce(flat, initial=LOWEST)
+    shifted = flat - peak
+    with np.errstate(divide="ignore"):
+        return np.log(np.add.reduce(np.exp(shifted, out=shifted))) + peak
 
 
 def unravel(flat: Ints, sizes: Sequence[int]) -> list[Ints]:

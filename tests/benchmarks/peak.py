@@ -6,10 +6,8 @@ each on every core. The calls are the public ones, on ragged categorical data.
 
 import numpy as np
 
-from dagmm.engine.jit.arithmetic import LOGS, SCALED
-from dagmm.engine.jit.cache import compiled
-from dagmm.engine.jit.loops import register_floats
-from dagmm.engine.jit.source import Source
+from dagmm.engine.jit.code import LOGS, SCALED, Builder, compiled
+from dagmm.engine.jit.code.machine import target
 from dagmm.support.threads import parallel_map, thread_count
 from tests.benchmarks.contenders import TASKS, dagmm_calls
 from tests.benchmarks.grid import rows_for
@@ -23,14 +21,14 @@ ROUNDS = 5_000_000
 
 def terms_a_second(arithmetic, combine):
     """Return the peak rate of multiply-adds, or of add-maxima."""
-    source, width = Source(arithmetic), register_floats()
-    numbers = source.buffer("numbers")
-    source.line(f"total = load({numbers}, 0, {width}, 1)", f"factor = load({numbers}, 0, 1, 1)")
-    with source.block(f"for _ in range({ROUNDS})"):
-        source.line(f"total = {combine}(times(total, factor), factor)")
-    source.line(f"store({numbers}, 0, total)")
-    kernel, cores = compiled(source.finish()), thread_count()
-    _, seconds = best_time(lambda: parallel_map(kernel, list(np.full((cores, width), 0.5))))
+    code, width, cores = Builder(), target().register_floats, thread_count()
+    numbers = code.numbers("numbers", arithmetic)
+    total, factor = code.variable("total", numbers.load(0, width)), code.let("by", numbers.load(0))
+    with code.loop("round", 0, ROUNDS):
+        code.set(total, (total * factor).combined(combine, factor))
+    code.store(numbers, 0, total)
+    kernel, arguments = compiled(code.finish()), [(np.full(width, 0.5),) for _ in range(cores)]
+    _, seconds = best_time(lambda: parallel_map(kernel, arguments))
     return cores * ROUNDS * width / seconds
 
 

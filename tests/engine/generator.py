@@ -5,12 +5,12 @@ import sys
 import numpy as np
 
 from dagmm.engine import long_sequence
-from dagmm.engine.jit import backward, batch, cache, densities, frame, loops, runner, windows
-from dagmm.engine.jit.arithmetic import SCALED, WIDE
-from dagmm.engine.jit.source import Source
-from dagmm.engine.program import Underflow
+from dagmm.engine.jit import batch, runner, windows
+from dagmm.engine.jit.code import SCALED, WIDE, Buffer, Builder, compiled, machine, real
+from dagmm.engine.jit.kernels import backward, densities, frame, loops, walk
+from dagmm.engine.runner import Underflow
 
-REGISTER_FLOATS = {"avx2": 48, "avx512": 128}
+VECTORS = ("avx2", "avx512")
 
 
 def _always(result, *arguments):
@@ -19,21 +19,24 @@ def _always(result, *arguments):
 
 # A path is taken when its function has been called, and the test holds of the result and arguments.
 PATHS = {
-    "one lane": (frame.Frame, "groups", lambda _, self: self.layout.lanes == 1),
-    "lanes": (frame.Frame, "groups", lambda _, self: self.layout.lanes > 1),
-    "a table shared by lanes": (frame.Frame, "_side_by_side", _always),
+    "one lane": (walk.Walk, "groups", lambda _, self: self.blueprint.lanes == 1),
+    "lanes": (walk.Walk, "groups", lambda _, self: self.blueprint.lanes > 1),
+    "a table shared by lanes": (walk.Walk, "_side_by_side", _always),
     "counts summed over lanes": (backward, "_count_lanes", _always),
     "sparse tiles": (frame.Frame, "_contract_sparse", _always),
     "sparse counts": (backward, "sparse_counts", lambda step, *_: step is not None),
-    "axes that open at gaps": (frame.Frame, "groups", lambda _, self: bool(self.narrowed)),
+    "axes that open at gaps": (walk.Walk, "groups", lambda _, self: bool(self.plan.narrowed)),
     "sums among maxima": (frame.Frame, "_sum_logs", _always),
     "several vector tiles": (loops, "_tiles", lambda _, s, loop, widest, at: loop.extent > widest),
-    "scaled numbers": (frame.Frame, "groups", lambda _, self: self.layout.arithmetic is SCALED),
-    "separate exponents": (frame.Frame, "groups", lambda _, self: self.layout.arithmetic is WIDE),
+    "scaled numbers": (walk.Walk, "groups", lambda _, self: self.arithmetic is SCALED),
+    "separate exponents": (walk.Walk, "groups", lambda _, self: self.arithmetic is WIDE),
+    "limbs": (walk.Walk, "groups", lambda _, self: self.blueprint.query.limbs > 1),
     "a rerun after underflow": (batch.Batch, "forward", lambda e, *_: isinstance(e, Underflow)),
     "quadratic densities": (densities, "evaluation", _always),
     "quadratic sums": (densities, "summation", _always),
-    "a family's own densities": (densities, "conversion", _always),
+    "a family's own densities": (densities, "conversion", lambda _, size, target: bool(size)),
+    "like tables merged": (densities, "gathering", _always),
+    "counts of merged tables": (densities, "scattering", _always),
     "windows": (windows.Windows, "attempt", lambda guess, *_: guess is not None),
     "checkpoints": (
         long_sequence.LongSequence,
@@ -70,16 +73,24 @@ def watch_paths(patch):
 
 
 def configure(patch, vectors, checked):
-    """Render for a processor's registers, and compile with or without bounds checks."""
-    patch.setattr(loops, "register_floats", lambda: REGISTER_FLOATS[vectors])
+    """Build for a processor's registers, and compile with or without bounds checks.
+
+    Without AVX-512 the instructions are those of AVX2 too. A host that lacks it splits the vectors.
+    """
+    forget_kernels()
+    if vectors == "avx2":
+        features = machine.target().features.replace("+avx512", "-avx512")
+        patch.setenv("NUMBA_CPU_FEATURES", features.replace("+avx10", "-avx10"))
+    else:
+        patch.setattr(machine.Target, "register_floats", 128)
     patch.setenv("NUMBA_BOUNDSCHECK", str(int(checked)))
     forget_kernels()
 
 
 def forget_kernels():
-    """Drop all that this process has rendered or loaded."""
+    """Drop all that this process has built or loaded."""
     for name, module in list(sys.modules.items()):
-        if name.startswith("dagmm.engine.jit.") and not name.endswith("intrinsics"):
+        if name.startswith("dagmm.engine.jit."):
             for value in vars(module).values():
                 if hasattr(value, "cache_clear"):
                     value.cache_clear()
@@ -93,23 +104,23 @@ def shorten_blocks(patch):
     patch.setenv("DAGMM_THREADS", "3")
 
 
+STACK = Buffer("stack", SCALED, size=16)
 ACCESSES = {
-    "a vector load": ("load(numbers, at, 5, 1)", 5),
-    "a strided load": ("load(numbers, at, 3, 4)", 9),
-    "a vector store": ("store(numbers, at, zeros(9))", 9),
-    "a store on the stack": ("store(stack(16, 1), at, zeros(2))", 2),
-    "an item read": ("numbers[0][0] = codes[at]", 1),
-    "an item written": ("codes[at] = 1", 1),
+    "a vector load": (lambda code, x, codes, at: code.store(STACK, 0, x.load(at, 5)), 5),
+    "a strided load": (lambda code, x, codes, at: code.store(STACK, 0, x.load(at, 3, 4)), 9),
+    "a vector store": (lambda code, x, codes, at: code.store(x, at, real(0, 9)), 9),
+    "a store on the stack": (lambda code, x, codes, at: code.store(STACK, at, real(0, 2)), 2),
+    "an item read": (lambda code, x, codes, at: code.store(codes, 0, codes.item(at)), 1),
+    "an item written": (lambda code, x, codes, at: code.store(codes, at, 1), 1),
 }
 """Statements that touch a buffer of 16 items from the index `at`, and how many items each spans."""
 
 
 def kernel_of(statement):
     """Compile one of `ACCESSES`, and return a function of `at` that runs it."""
-    source = Source(SCALED)
-    source.buffer("numbers"), source.array("codes", "int32"), source.integer("at")
-    source.line(statement)
-    kernel = cache.compiled(source.finish())
+    code = Builder()
+    statement(code, code.numbers("numbers"), code.integers("codes", 32), code.integer("at"))
+    kernel = compiled(code.finish())
     # With room on both sides, an access that the checks miss fails the test and harms nothing.
     numbers, codes = np.zeros(48)[16:32], np.zeros(48, np.int32)[16:32]
-    return lambda at, codes=codes: kernel(numbers, codes, at)
+    return lambda at, codes=codes: kernel((numbers, codes, at))

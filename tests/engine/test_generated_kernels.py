@@ -4,7 +4,6 @@ Each case names the special paths that it is there for, and fails if one was not
 is nearly all of the cost, so a case asks only the queries whose kernels its paths change.
 """
 
-import os
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -178,6 +177,23 @@ CASES = {
         params={A_MOVES: band(17, 2, wraps=False), "P(o[t] | a[t], b[t])": LEVELS},
         outlier=500,
     ),
+    "a huge value": Case(
+        TWO_CHAINS,
+        {"a": 17, "b": 5, "o": dagmm.Gaussian()},
+        (smoothed, filtered, drawn),
+        {"limbs", "sparse tiles"},
+        params={A_MOVES: band(17, 2, wraps=False), "P(o[t] | a[t], b[t])": LEVELS},
+        outlier=1e12,
+    ),
+    "many outputs": Case(
+        "P(a[t] | a[t-1]) P(o[t] | a[t]) " + " ".join(f"P({name}[t] | a[t])" for name in "uvwxy"),
+        {"a": 9, "o": 5, "u": 3, "v": 17, "w": dagmm.Poisson()}
+        | dict.fromkeys("xy", dagmm.Gaussian()),
+        (scores, smoothed, decoded, counts),
+        {"like tables merged", "counts of merged tables", "quadratic sums"},
+        hidden=("a",),
+        gaps=("o", "x"),
+    ),
     "a long sequence that forgets": Case(
         TWO_CHAINS,
         {"a": 9, "b": 5, "o": dagmm.GaussianMixture(2)},
@@ -196,9 +212,7 @@ CASES = {
     ),
 }
 
-MODES = [("avx2", True), ("avx512", False)]  # checked first: unchecked, an overrun may crash
-if os.environ.get("DAGMM_ALL_KERNELS"):
-    MODES = list(product(generator.REGISTER_FLOATS, [False, True]))
+MODES = list(product(generator.VECTORS, [True, False]))
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ import subprocess
 import sys
 import weakref
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dagmm import zoo
-from dagmm.engine.jit import cache, machine_code
+from dagmm.engine.jit.code import cache
+from dagmm.engine.jit.kernels.densities import gathering
 from tests.engine import generator
 
 DATA = [0, 1, 2, 2]
@@ -20,9 +20,17 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs owners and permissi
 
 
 def check(states=3):
-    model = zoo.standard(states, 3).randomize(0)
-    expected = model.log_likelihood(DATA, engine="einsum")
-    assert model.log_likelihood(DATA, engine="jit") == pytest.approx(expected, rel=1e-12)
+    """Compile and run one small kernel, which adds the rows of a table with so many columns."""
+    table, rows = np.arange(2.0 * states).reshape(2, states), np.ones((3, states))
+    function = gathering(states)
+    arguments = {
+        "rows": 3,
+        "entries": np.array([1, 0, 1], np.int32),
+        "by_row": rows,
+        "table": table,
+    }
+    cache.compiled(function)(function.ordered(arguments))
+    assert (rows == 1 + table[[1, 0, 1]]).all()
 
 
 @pytest.fixture
@@ -31,16 +39,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
-@pytest.fixture(scope="module")
-def object_code():
-    return lru_cache(machine_code.object_code)
-
-
 @pytest.fixture
-def compiles(folder, object_code, monkeypatch):
+def compiles(folder, monkeypatch):
     """Return a function that checks an answer with no kernel in memory, and says if it compiled."""
-    calls = []
-    monkeypatch.setattr(machine_code, "object_code", lambda r: calls.append(r) or object_code(r))
+    calls, object_code = [], cache.object_code
+    monkeypatch.setattr(cache, "object_code", lambda r: calls.append(r) or object_code(r))
 
     def run(states=3):
         generator.forget_kernels()
@@ -128,24 +131,24 @@ def test_the_kernel_used_longest_ago_is_evicted_and_nothing_else(folder, compile
 
 
 def test_a_kernel_is_freed_once_it_is_neither_recent_nor_held(monkeypatch):
-    loaded, load = weakref.WeakSet(), cache.LoadedKernel
+    loaded, load = weakref.WeakSet(), cache.Kernel
 
     def watched(code):
         loaded.add(kernel := load(code))
         return kernel
 
-    monkeypatch.setattr(cache, "LoadedKernel", watched)
+    monkeypatch.setattr(cache, "Kernel", watched)
     monkeypatch.setattr(cache, "_slot", lru_cache(1)(cache._slot.__wrapped__))
     held = zoo.standard(2, 3).randomize(0)
     score = held.log_likelihood(DATA, engine="jit")
     for states in (3, 4):
         check(states)
     gc.collect()
-    assert len(loaded) == 2
+    assert len(loaded) == 2  # the held model's, and the latest
     assert held.log_likelihood(DATA, engine="jit") == score
 
 
-def test_numbas_settings_change_nothing_and_a_cached_kernel_needs_no_numba(folder, tmp_path):
+def test_numbas_settings_change_nothing_and_numba_is_not_waited_for(folder, tmp_path):
     program = """
 import sys, numpy, dagmm
 model = dagmm.zoo.standard(3, 3).randomize(0)
@@ -153,18 +156,18 @@ print(model.log_likelihood(numpy.arange(6000) % 3), "numba" in sys.modules)
 """
     expected = zoo.standard(3, 3).randomize(0).log_likelihood(np.arange(6000) % 3, engine="einsum")
     settings = {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path / "numba")}
-    for imports_numba in ("True", "False"):
+    for _ in ("compiled", "cached"):
         printed = subprocess.check_output(
             [sys.executable, "-c", program], env=os.environ | settings
         )
         score, imported = printed.decode().split()
         assert float(score) == pytest.approx(expected, rel=1e-12)
-        assert imported == imports_numba
+        assert imported == "False"
     assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_a_kernel_takes_only_arrays_of_its_own_types():
-    run = generator.kernel_of("codes[at] = 1")
+    run = generator.kernel_of(generator.ACCESSES["an item written"][0])
     assert run(0, codes=np.zeros(4, np.dtype(np.int32).newbyteorder().newbyteorder())) == 0
     swapped = np.zeros(4, np.dtype(np.int32).newbyteorder())
     for wrong in (np.zeros(4, np.int64), np.zeros(4, np.float32), swapped, [0], None):
@@ -174,17 +177,3 @@ def test_a_kernel_takes_only_arrays_of_its_own_types():
         run(0, codes=np.zeros(8, np.int32)[::2])
     with pytest.raises(TypeError):
         run(0.5)
-
-
-def test_a_cached_kernel_raises_its_errors_without_numba(folder, monkeypatch):
-    program = """
-import sys, numpy, pytest
-from tests.engine.generator import kernel_of
-run = kernel_of("codes[at] = 1")
-pytest.raises(IndexError, run, 16)
-pytest.raises(TypeError, run, 0, numpy.zeros(4))
-assert "numba" not in sys.modules
-"""
-    generator.configure(monkeypatch, "avx512", checked=True)
-    generator.kernel_of("codes[at] = 1")
-    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

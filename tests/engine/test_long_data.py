@@ -10,7 +10,7 @@ import dagmm
 from dagmm import zoo
 from dagmm.engine import long_sequence
 from dagmm.engine.jit import runner, windows
-from dagmm.engine.program import Underflow
+from dagmm.engine.runner import Underflow
 from tests.benchmarks.problems import random_problem
 from tests.engine.textbook import Textbook, log_densities
 from tests.strategies import draw_sequence, random_spec
@@ -22,7 +22,6 @@ TRANSITION = "P(s[t] | s[t-1])"
 @pytest.fixture(autouse=True)
 def attempts(monkeypatch):
     """Make a few thousand rows count as long, and record whether each guessed stretch stood."""
-    monkeypatch.setattr(runner, "_block_sizes", runner._block_sizes.__wrapped__)
     monkeypatch.setattr(runner, "_CACHED_ENTRIES", 1)
     monkeypatch.setattr(runner, "_SHARE_WORK", 2**15)
     monkeypatch.setattr(long_sequence, "KEPT_BYTES", 2**17)

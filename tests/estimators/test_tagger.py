@@ -264,14 +264,3 @@ def test_bad_input_to_predict_is_named(tagger):
 def test_one_tag_suits_a_classifier_that_needs_two():
     tagger = Tagger(classifier=LogisticRegression()).fit([["a", "b"]], [["X", "X"]])
     assert tagger.predict([["c"]]) == [["X"]]
-
-
-@pytest.mark.parametrize(("size", "wanted"), [(3, "einsum"), (400, "jit")])
-def test_the_weights_of_many_tags_are_learnt_by_a_kernel(size, wanted, monkeypatch):
-    def refuse(chain, data, engine):
-        raise LookupError(engine)
-
-    monkeypatch.setattr("dagmm.engine.expected", refuse)
-    tags = (np.arange(1200) % size).reshape(-1, 4)
-    with pytest.raises(LookupError, match=wanted):
-        Tagger().fit(tags.astype(str).tolist(), tags)

@@ -193,9 +193,10 @@ def test_values_whose_variance_no_float_holds_are_refused(scale):
 
 def test_earlier_calls_do_not_change_a_fit():
     values, model = regimes()[1], dagmm.zoo.standard(2, dagmm.Gaussian())
-    on_numpy = flat(model.copy().fit(values, engine="einsum"))
-    model.copy().fit(values, engine="jit")
-    assert np.array_equal(flat(model.fit(values)), on_numpy)
+    first = flat(model.copy().fit(values))
+    for engine in ("einsum", "jit"):
+        model.copy().fit(values, engine=engine).smooth(values, engine=engine)
+    assert np.array_equal(flat(model.fit(values)), first)
 
 
 def test_one_value_whose_square_no_float_holds_is_refused_wherever_it_is():

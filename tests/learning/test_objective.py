@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dagmm
 from dagmm.data import read
+from dagmm.engine import AUTO
 from dagmm.learning.direct import Space, unpenalised
 from tests.learning.models import (
     EMIT,
@@ -123,7 +124,7 @@ def test_the_gradient_is_that_of_the_likelihood(name):
     data = sample(kind)
     definition = model.copy().fit(data, restarts=1, max_iter=1, **LENGTHS).definition
     dataset = read(definition.template, definition.families, data, **LENGTHS).dataset
-    problem, start = unpenalised(definition, dataset, "auto")
+    problem, start = unpenalised(definition, dataset, AUTO)
     space = Space(problem, problem.evaluate(start))
     assert space.size == dagmm.Model.from_definition(definition).n_parameters
     point, direction = np.random.default_rng(0).normal(size=(2, space.size)) * 0.3

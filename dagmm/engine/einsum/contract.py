@@ -11,35 +11,19 @@ import numpy as np
 
 from dagmm.compiler import Contraction, Plan, Tensor
 from dagmm.support import limbs
-from dagmm.support.arrays import Floats
+from dagmm.support.arrays import LOWEST, Floats, log_sum
 
 Values = dict[Tensor, Floats]
 
-_LOWEST = -np.finfo(float).max
-_FEW_ENTRIES = 400  # below this, NumPy's cost is its number of calls
-_CHUNK_ENTRIES = 2**22
-_BLAS_ENTRIES = 512
-_TRUSTED = 1e-280
-
-
-def eliminate(array: Floats, count: int, operator: str = "sum") -> Floats:
-    """Reduce the first `count` axes of a log array."""
-    if not count:
-        return array
-    flat = array.reshape(-1, *array.shape[count:])
-    if operator == "max":
-        return np.maximum.reduce(flat)
-    if flat.size < _FEW_ENTRIES:
-        return np.logaddexp.reduce(flat)
-    peak = np.maximum.reduce(flat, initial=_LOWEST)
-    shifted = flat - peak
-    return np.log(np.add.reduce(np.exp(shifted, out=shifted))) + peak
+_CHUNK_ENTRIES = 2**22  # 32 MB: a larger clique is summed a slice at a time
+_BLAS_ENTRIES = 512  # from here a matrix product repays the exponentials around it
+_TRUSTED = 1e-280  # what underflows is 1e-28 of a sum this large
 
 
 def reduced(array: Floats, count: int, operator: str = "sum") -> Floats:
-    """Do what `eliminate` does, to an array that may have several limbs."""
+    """Do what `log_sum` does, to an array that may have several limbs."""
     if array.shape[-2] == 1 or not count:
-        return eliminate(array, count, operator)
+        return log_sum(array, count, operator)
     flat = array.reshape(-1, *array.shape[count:])
     return np.moveaxis(limbs.eliminate(np.moveaxis(flat, -2, 0), operator), 0, -2)
 
@@ -52,7 +36,7 @@ def collapsed(array: Floats) -> Floats:
 def normalised(array: Floats, operator: str = "sum") -> tuple[Floats, Floats]:
     """Return a log array scaled to a total of one in each batch, and the totals."""
     total = reduced(array, array.ndim - 2, operator)
-    return array - np.maximum(total, _LOWEST), total
+    return array - np.maximum(total, LOWEST), total
 
 
 def evaluate(plan: Plan, steps: Iterable[Contraction], values: Values) -> Values:

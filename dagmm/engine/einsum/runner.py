@@ -21,23 +21,25 @@ from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.einsum.contract import Values, collapsed, evaluate, normalised
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
-from dagmm.engine.program import Pass, Program, Run
+from dagmm.engine.program import Program
+from dagmm.engine.runner import Job, Pass
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.support.limits import check_entries
 
 Weights = Callable[[Rows], Values]
 
-_BLOCK_ENTRIES = 2**20
-_MOST_SCANNED_STATES = 32
-_CALL_SECONDS = 6e-6
-_ENTRY_SECONDS = 4e-9
+_BLOCK_ENTRIES = 2**20  # 8 MB an array, which the shared cache holds
+_MOST_SCANNED_STATES = 32  # a scan is cubic in the states, and past this slower than a Python loop
+_CALL_SECONDS, _ENTRY_SECONDS = 6e-6, 4e-9  # measured: a contraction's fixed cost, and an entry's
+_SHARE_ROWS = 2**16  # NumPy holds the GIL between calls, so only long blocks gain from threads
+_SHARED_ENTRIES = 1024  # a larger table is worth checking whether all rows take one entry of it
 
 
 def estimated_seconds(program: Program, rows: int, sequences: int) -> float:
     """Return roughly how long this engine would take."""
     costs = _sweep_seconds(program, rows, rows // sequences)
-    return (min(costs) + 1e-4) * (3 if program.query.two_way else 1)
+    return (min(costs) + 1e-4) * (3 if program.query.two_way else 1) * program.query.limbs
 
 
 def _sweep_seconds(program: Program, rows: int, steps: int) -> tuple[float, float]:
@@ -67,7 +69,7 @@ class EinsumRunner:
     """See `Runner`. Logarithms cannot underflow, so this is its own exact form."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program.borrowed()
+        self.program = program
         self.plan = plan = program.plan
         check_entries(
             max(plan.size(step.result.axes) for step in plan.steps),
@@ -81,13 +83,8 @@ class EinsumRunner:
         entries = count * max(
             plan.largest_clique, program.width, min(self.states, _MOST_SCANNED_STATES) ** 2
         )
-        self.block_rows = self.most_rows = max(1, min(2**16, _BLOCK_ENTRIES // entries))
-        self.share_rows = 2**16
-        self.tables = {
-            bank.tensor: _batch_last(_with_limbs(bank.table, count))
-            for bank in program.banks
-            if bank.table is not None
-        }
+        self.block_rows = self.most_rows = max(1, min(_SHARE_ROWS, _BLOCK_ENTRIES // entries))
+        self.share_rows = _SHARE_ROWS
         self.initial = _with_limbs(program.initial(plan.incoming.axes), count).T
 
     def exact(self) -> EinsumRunner:
@@ -96,11 +93,11 @@ class EinsumRunner:
     def for_one_sequence(self) -> EinsumRunner:
         return self
 
-    def guesser(self, run: Run, whole: Block) -> None:
+    def guesser(self, job: Job, whole: Block) -> None:
         return None
 
     @np.errstate(all="ignore")
-    def forward(self, run: Run, block: Block, message: Floats | None, weights: Weights) -> Pass:
+    def forward(self, job: Job, block: Block, message: Floats | None, weights: Weights) -> Pass:
         plan, query = self.plan, self.program.query
         first = self.initial if message is None else message
         values, transfers = weights(slice(None)), None
@@ -116,25 +113,25 @@ class EinsumRunner:
         if block.ends:
             last = {plan.outgoing: outgoing[..., block.bounds[1:] - 1]}
             scores += collapsed(evaluate(plan, plan.closing, last)[plan.closing[-1].result])
-        if run.increments is not None:
+        if job.increments is not None:
             before = normalised(incoming, self.operator)[1]
             before[:, block.bounds[:-1]] *= message is not None
             after = normalised(outgoing, self.operator)[1]
             gains = peaks + after - before
-            run.increments[:, block.rows] = np.where(growth > -np.inf, gains, peaks)
+            job.increments[:, block.rows] = np.where(growth > -np.inf, gains, peaks)
         if query.kind == "filter":
-            for output, logs in zip(run.outputs, self._marginals(values, block), strict=True):
+            for output, logs in zip(job.outputs, self._marginals(values, block), strict=True):
                 output[:, block.rows] = logs if query.logs else np.exp(limbs.collapse(logs))
         saved = (weights, transfers, values) if query.two_way else None
         nbytes = sum(value.nbytes for value in (*values.values(), transfers) if value is not None)
         return Pass(block, scores, outgoing[..., -1].reshape(self.states, -1), saved, nbytes)
 
     @np.errstate(all="ignore")
-    def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
+    def backward(self, job: Job, done: Pass, message: Any, totals: Totals) -> Any:
         plan, program, block = self.plan, self.program, done.block
         weights, transfers, values = done.saved
         if program.query.kind in ("decode", "sample"):
-            return self._trace(run, block, values, message)
+            return self._trace(job, block, values, message)
         steps = (*plan.steps, *backward_steps(plan))
         before, after = adjoint_of(plan.incoming), adjoint_of(plan.outgoing)
         last = np.zeros((self.states, self.limbs)) if message is None else message
@@ -144,25 +141,31 @@ class EinsumRunner:
         evaluate(plan, [s for s in needed_steps(steps, wanted) if s.result not in values], values)
         for index, logs in enumerate(map(limbs.collapse, self._marginals(values, block))):
             if program.query.kind == "smooth":
-                run.outputs[index][0, block.rows] = logs if program.query.logs else np.exp(logs)
+                job.outputs[index][0, block.rows] = logs if program.query.logs else np.exp(logs)
             else:
-                add_totals(totals, self._counts(run, block, index, np.exp(logs)))
+                bank = program.banks[index]
+                posterior = np.exp(logs).reshape(-1, *bank.shape)
+                add_totals(totals, bank.collect(job.chain, job.data, block.rows, posterior))
         return normalised(values[before], "max")[0][..., 0].reshape(self.states, -1)
 
     @np.errstate(all="ignore")
-    def weigh(self, run: Run, block: Block) -> Weights:
+    def weigh(self, job: Job, block: Block) -> Weights:
         """Return a function that gives every slot's weights on some rows of the block."""
         sources: list[tuple[Tensor, Floats, Ints | None]] = []
-        for bank in self.program.banks:
-            if bank.table is None:
-                if run.powers:
-                    logs = bank.limbs(run.data, block.rows, run.powers)
-                else:
-                    logs = bank.log_weights(run.data, block.rows)[None]
-                table, entries = _batch_last(logs), None
+        chain, data, rows = job.chain, job.data, block.rows
+        for slot, bank in enumerate(self.program.banks):
+            if tabular := self.program.tables.get(slot):
+                if (key := (self, slot)) not in chain.memo:
+                    chain.memo[key] = _batch_last(_with_limbs(tabular.table(chain), self.limbs))
+                sources.append((bank.tensor, chain.memo[key], tabular.entries(data, rows)))
+            elif job.powers:
+                sources.append(
+                    (bank.tensor, _batch_last(bank.limbs(chain, data, rows, job.powers)), None)
+                )
             else:
-                table, entries = self.tables[bank.tensor], bank.entries(run.data, block.rows)
-            sources.append((bank.tensor, table, entries))
+                sources.append(
+                    (bank.tensor, _batch_last(bank.log_weights(chain, data, rows)[None]), None)
+                )
 
         def on_rows(rows: Rows) -> Values:
             values = {}
@@ -171,7 +174,7 @@ class EinsumRunner:
                     values[tensor] = table[..., rows]
                 else:
                     picked = entries[rows]
-                    shared = table.size > 1024 and picked.min() == picked.max()
+                    shared = table.size > _SHARED_ENTRIES and picked.min() == picked.max()
                     values[tensor] = (
                         table[..., picked[0], None] if shared else table.take(picked, -1)
                     )
@@ -230,19 +233,10 @@ class EinsumRunner:
         logs = (normalised(results[step.result], self.operator)[0] for step in steps)
         return [x.reshape(-1, self.limbs, block.size).transpose(1, 2, 0) for x in logs]
 
-    def _counts(self, run: Run, block: Block, index: int, posterior: Floats) -> Totals:
-        bank = self.program.banks[index]
-        if bank.table is None:
-            return bank.collect(run.data, block.rows, posterior.reshape(-1, *bank.shape))
-        size = posterior.shape[1]
-        cells = bank.entries(run.data, block.rows) * np.intp(size) + np.arange(size)[:, None]
-        counts = np.bincount(cells.ravel(), posterior.T.ravel(), bank.table.size)
-        return {index: counts.astype(float, copy=False).reshape(bank.table.shape)}
-
-    def _trace(self, run: Run, block: Block, values: Values, state: int | None) -> int:
+    def _trace(self, job: Job, block: Block, values: Values, state: int | None) -> int:
         """Choose how each row would reach each outgoing state, then follow the choices back."""
         plan, rows = self.plan, np.arange(block.size)[:, None]
-        uniforms = None if run.uniforms is None else run.uniforms[block.rows]
+        uniforms = None if job.uniforms is None else job.uniforms[block.rows]
         every = unravel(np.arange(self.states), self.shape)
         chosen = dict(zip(plan.interface, every, strict=True))
         self._choose(plan.steps, values, chosen, rows, uniforms)
@@ -259,7 +253,7 @@ class EinsumRunner:
         for piece, current in enumerate(lasts if state is None else [state]):
             for row in range(block.bounds[piece + 1] - 1, block.bounds[piece] - 1, -1):
                 path[row], current = current, pointers[row][current]
-        for output, axis in zip(run.outputs, self.program.traced, strict=True):
+        for output, axis in zip(job.outputs, self.program.traced, strict=True):
             states = np.broadcast_to(chosen[axis], (block.size, self.states))
             output[0, block.rows] = states[rows[:, 0], path]
         return current

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dagmm.compiler import TILE
 from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
-from dagmm.engine.jit.arithmetic import SCALED
-from dagmm.engine.jit.forward import EXTREME, early_slots
-from dagmm.engine.jit.frame import TILE
-from dagmm.engine.jit.tables import aligned
-from dagmm.engine.program import Run, Underflow
+from dagmm.engine.jit.code import SCALED
+from dagmm.engine.jit.densities import aligned
+from dagmm.engine.jit.kernels.forward import EXTREME, early_slots
 from dagmm.engine.room import known_codes
+from dagmm.engine.runner import Job, Underflow
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limbs import ROUNDED, Extreme
 
@@ -64,21 +64,22 @@ class Batch:
         gentle: whether the weights span too little for a possible state to round to zero.
     """
 
-    def __init__(self, runner: JitRunner, run: Run, block: Block) -> None:
-        self.runner, self.run, self.block = runner, run, block
+    def __init__(self, runner: JitRunner, job: Job, block: Block) -> None:
+        self.runner, self.job, self.block = runner, job, block
+        self.tables = runner.tables(job.chain)
         self.arguments: dict[str, Any] = {"position": block.position}
         lowest = self._add_weights()
         self.gentle = sum(lowest.values()) > -SCALED.GENTLE_LOG_RANGE
         # On a sequence's first row, only the weights before the guard can have hidden a state.
         early = sum(lowest.get(slot, 0) for slot in early_slots(runner.plan))
         self._safe_rows = int(not block.position and early > -SCALED.GENTLE_LOG_RANGE)
-        outputs = {f"out{i}": output for i, output in enumerate(run.outputs)}
-        outputs |= {} if run.increments is None else {"increments": run.increments}
+        outputs = {f"out{i}": output for i, output in enumerate(job.outputs)}
+        outputs |= {} if job.increments is None else {"increments": job.increments}
         self.arguments |= {name: x[:, block.rows].reshape(-1) for name, x in outputs.items()}
         # The rows of several limbs are not adjacent, so the kernel writes to a copy.
         self._copied = {name: x[:, block.rows] for name, x in outputs.items() if len(x) > 1}
-        if run.uniforms is not None:
-            self.arguments["uniforms"] = run.uniforms[block.rows].ravel()
+        if job.uniforms is not None:
+            self.arguments["uniforms"] = job.uniforms[block.rows].ravel()
         if runner.program.query.two_way:
             self._add_lattice()
 
@@ -96,7 +97,7 @@ class Batch:
             self._first_message[...] = start[:, 0]
         own: dict[str, Any] = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
         own["exact_zeros"] = _ALWAYS if self.gentle and exact_zeros else self._safe_rows
-        if failure := runner.forward_kernel(self.arguments | pieces._asdict() | own):
+        if failure := runner.forward_kernel(self.tables, self.arguments | pieces._asdict() | own):
             raise Extreme if failure == EXTREME else Underflow
         for name, output in self._copied.items():
             output[...] = self.arguments[name].reshape(output.shape)
@@ -107,43 +108,41 @@ class Batch:
         runner, arguments = self.runner, self.arguments | pieces._asdict()
         if runner.traces:
             state = start.repeat(pieces.number // start.shape[1], 1) if pieces.number else start
-            runner.backward_kernel(arguments | {"state": state.ravel()})
+            runner.backward_kernel(self.tables, arguments | {"state": state.ravel()})
             return state
         message = runner.zeros.repeat(start.shape[1], 1)
         arguments |= {"start": start.ravel(), "message": message.ravel()}
         if runner.program.query.kind == "smooth":
-            runner.backward_kernel(arguments)
+            runner.backward_kernel(self.tables, arguments)
         else:
             self._count(arguments, pieces, totals)
         return message
 
     def _add_weights(self) -> dict[int, float]:
         """Add each slot's entries or weights, and return the log of its smallest scaled weight."""
-        runner, arguments, data, rows = self.runner, self.arguments, self.run.data, self.block.rows
-        lowest = dict(runner.tables.lowest) if runner.arithmetic is SCALED else {}
+        runner, arguments, data, rows = self.runner, self.arguments, self.job.data, self.block.rows
+        lowest = dict(self.tables.lowest)
         for slot, bank in enumerate(runner.program.banks):
-            if bank.table is not None:
-                arguments[f"entries{slot}"] = bank.entries(data, rows)
+            if table := runner.program.tables.get(slot):
+                arguments[f"entries{slot}"] = table.entries(data, rows)
                 continue
-            if self.run.powers:
-                arguments[f"weights{slot}"] = bank.limbs(data, rows, self.run.powers).ravel()
-                continue
-            values, shifts, low = densities.weights(bank, data, rows, runner.arithmetic)
-            arguments[f"weights{slot}"] = values
-            if runner.arithmetic.shifted:
-                arguments[f"shifts{slot}"], lowest[slot] = shifts, low
-                if runner.program.query.fragile and shifts.min() < -ROUNDED:
-                    raise Extreme
-        for i, axis in enumerate(runner.narrowed):
+            values, shifts, lowest[slot] = densities.weights(
+                bank, self.job, rows, runner.arithmetic
+            )
+            arguments[f"weights{slot}"], arguments[f"shifts{slot}"] = values, shifts
+            checked = runner.arithmetic.shifted and runner.program.query.fragile
+            if checked and shifts is not None and np.minimum.reduce(shifts) < -ROUNDED:
+                raise Extreme
+        for i, axis in enumerate(runner.plan.narrowed):
             arguments[f"codes{i}"] = known_codes(runner.program, axis, data, rows)
         return lowest
 
     def _add_lattice(self) -> None:
         runner, plan, rows = self.runner, self.runner.plan, self.block.size
         used = (rows + 1) * runner.states
-        if runner.narrowed:
+        if runner.plan.narrowed:
             sizes = np.full(rows + 2, plan.usual_size(plan.interface))
-            for i, axis in enumerate(runner.narrowed):
+            for i, axis in enumerate(runner.plan.narrowed):
                 if axis in plan.interface:
                     sizes[2:][self.arguments[f"codes{i}"] < 0] *= plan.sizes[axis.name]
             sizes[:2] = TILE, runner.states
@@ -152,7 +151,7 @@ class Batch:
         length = used + -used % TILE + 2 * TILE
         self.arguments["lattice"] = aligned(runner.planes * length)
         lattice = self.arguments["lattice"].reshape(runner.planes, length)
-        if runner.narrowed and runner.layout.sparse:
+        if runner.plan.narrowed and runner.blueprint.sparse:
             lattice.fill(0)
         lattice[:, :TILE] = lattice[:, TILE + used :] = 0
         self._first_message = lattice[:, TILE : TILE + runner.states]
@@ -164,16 +163,15 @@ class Batch:
         for slot, (bank, cells) in slots:
             if not pieces.writes:
                 output = np.empty(0)
-            elif bank.table is None:
-                size = block.size * runner.plan.size(bank.tensor.axes)
-                output = np.zeros(size) if runner.narrowed else np.empty(size)
+            elif table := runner.program.tables.get(slot):
+                if bank not in totals:
+                    shape = table.table_shape
+                    totals[bank] = aligned(shape[0] * bank.size, np.zeros).reshape(shape)
+                output = totals[bank] if cells is None else np.zeros(len(cells))
             else:
-                if slot not in totals:
-                    totals[slot] = aligned(bank.table.size).reshape(bank.table.shape)
-                    totals[slot].fill(0)
-                output = totals[slot].reshape(-1) if cells is None else np.zeros(len(cells))
+                output = (np.zeros if runner.plan.narrowed else np.empty)(block.size * bank.size)
             arguments[f"out{slot}"] = output
-        runner.backward_kernel(arguments)
+        runner.backward_kernel(self.tables, arguments)
         if not pieces.writes:
             return
         first = int(pieces.firsts[0]) if pieces.joined else 0
@@ -181,8 +179,8 @@ class Batch:
         rows = slice(block.rows.start + first, block.rows.start + stop)
         for slot, (bank, cells) in slots:
             output = arguments[f"out{slot}"]
-            if bank.table is None:
+            if not bank.tabular:
                 posterior = output.reshape(-1, *bank.shape)[first:stop]
-                add_totals(totals, densities.collect(bank, self.run.data, rows, posterior))
+                add_totals(totals, densities.collect(bank, self.job, rows, posterior))
             elif cells is not None:
-                np.add.at(totals[slot].reshape(-1), cells, output)
+                np.add.at(totals[bank].reshape(-1), cells, output)

@@ -8,79 +8,73 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.engine.banks import Bank, Totals
+from dagmm.engine.banks import Totals
 from dagmm.engine.blocks import LANES, Block
-from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE, Arithmetic, in_limbs
-from dagmm.engine.jit.backward import backward, sparse_counts
+from dagmm.engine.chain import Chain
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
-from dagmm.engine.jit.cache import compiled
-from dagmm.engine.jit.forward import forward
-from dagmm.engine.jit.frame import Frame, Layout, Storage
-from dagmm.engine.jit.source import Rendered
-from dagmm.engine.jit.tables import Tables, aligned
-from dagmm.engine.jit.trace import trace
+from dagmm.engine.jit.code import LOGS, SCALED, WIDE, Arithmetic, Function, compiled, in_limbs
+from dagmm.engine.jit.densities import aligned
+from dagmm.engine.jit.kernels.backward import backward, sparse_counts
+from dagmm.engine.jit.kernels.forward import forward
+from dagmm.engine.jit.kernels.frame import Blueprint, Frame, Needs
+from dagmm.engine.jit.kernels.trace import trace
+from dagmm.engine.jit.tables import Tables
 from dagmm.engine.jit.windows import Windows
-from dagmm.engine.program import Pass, Program, Run
+from dagmm.engine.program import Program
+from dagmm.engine.runner import Job, Pass
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.threads import core_count
 
 _CACHED_ENTRIES = max(2**17, 2**21 // max(core_count(), 2))  # the cores share one large cache
-_MOST_ENTRIES = 2**22
+_MOST_ENTRIES = 2**22  # 32 MB a block
 _MOST_WORK = 2**31  # multiplications in a block, few enough that an interrupt is noticed soon
-_SHARE_WORK = 2**23
+_SHARE_WORK = 2**23  # about 0.2 ms, which is what waking a thread costs
+_ROW_WORK, _DENSITY_WORK = 128, 32  # a row's bookkeeping and an exponential, in multiplications
+_FEWEST_ROWS = 2048  # in a block, so that its fixed cost is small
 _MOST_GUESSED_STATES = 2**16  # past this, comparing messages costs more than the lanes gain
 
 
-@lru_cache(maxsize=512)
-def _rendered(render: Callable[[Layout], Frame], layout: Layout) -> tuple[Frame, Rendered]:
-    frame = render(layout)
-    return frame, frame.source.finish()
+@lru_cache(maxsize=128)
+def _built(build: Callable[[Blueprint], Frame], blueprint: Blueprint) -> tuple[Function, Needs]:
+    frame = build(blueprint)
+    return frame.code.finish(), frame.needs()
 
 
-class Kernel:
-    """A rendered kernel with its fixed arguments."""
+class _Sweep:
+    """A compiled pass over a block, which finds its own tables and working space."""
 
-    def __init__(self, frame: Frame, rendered: Rendered, tables: Tables) -> None:
-        self.names = [name for name, _ in rendered.arguments]
-        self.function = compiled(rendered)
-        self.fixed = tables.arguments(frame)
-        self.scratch = frame.scratch * frame.source.planes if "scratch" in self.names else 0
+    def __init__(self, build: Callable[[Blueprint], Frame], blueprint: Blueprint) -> None:
+        function, self.needs = _built(build, blueprint)
+        self.kernel, self.ordered = compiled(function), function.ordered
 
-    def __call__(self, arguments: dict[str, Any]) -> int:
-        arguments |= self.fixed
-        if self.scratch:
-            # Zeros, because sparse terms read a little past a tensor.
-            arguments["scratch"] = aligned(self.scratch, np.zeros)
-        return self.function(*[arguments[name] for name in self.names])
+    def __call__(self, tables: Tables, arguments: dict[str, Any]) -> int:
+        arguments |= tables.arguments(self.needs)
+        if self.needs.scratch:  # zeros, because sparse terms read a little past a tensor
+            arguments["scratch"] = aligned(self.needs.scratch, np.zeros)
+        return self.kernel(self.ordered(arguments))
 
 
 class JitRunner:
     """See `Runner`."""
 
     def __init__(self, program: Program, lanes: int, arithmetic: Arithmetic) -> None:
-        self.program = program.borrowed()
-        self.plan = plan = program.plan
-        query = program.query
-        self.arithmetic = arithmetic
-        self.planes = len(arithmetic.zero)
-        self.states = plan.capacity(plan.interface, query.room)
-        self.narrowed = plan.narrowed
-        self.tables = program.memo.get(Tables) or program.memo.setdefault(Tables, Tables(program))
+        self.program, self.plan, query = program, program.plan, program.query
+        self.arithmetic, self.planes = arithmetic, len(arithmetic.zero)
+        self.states = self.plan.capacity(self.plan.interface, query.room)
         self.traces = query.kind in ("decode", "sample")
-        self.layout = Layout(
-            plan,
+        self.blueprint = Blueprint(
+            self.plan,
             query,
             program.marginals,
             program.traced if self.traces else (),
-            tuple(map(_storage, program.banks)),
-            frozenset(self.tables.sparse),
+            tuple(
+                "steady" if b.steady else "table" if b.tabular else "rows" for b in program.banks
+            ),
+            frozenset(program.sparse),
             arithmetic,
             lanes,
         )
-        work = sum(terms.cells.size for s, terms in self.tables.sparse.items() if s in plan.steps)
-        self.most_rows, self.block_rows, self.share_rows = _block_sizes(
-            self.layout, work, program.width
-        )
+        self.most_rows, self.block_rows, self.share_rows = _block_sizes(program)
 
     @classmethod
     def of(cls, program: Program, many: bool, arithmetic: Arithmetic | None = None) -> JitRunner:
@@ -93,35 +87,32 @@ class JitRunner:
             program.memo[many, arithmetic] = cls(program, LANES if many else 1, arithmetic)
         return program.memo[many, arithmetic]
 
-    def for_rows(self, rows: int) -> JitRunner:
-        """Return the runner to start with. Zeros among densities usually defeat scaling."""
-        risky = "rows" in self.layout.slots and self.tables.with_zeros
-        return self.exact() if risky and rows < self.share_rows // 8 else self
+    def tables(self, chain: Chain) -> Tables:
+        if (tables := chain.memo.get(key := (self.program, self.arithmetic))) is None:
+            tables = chain.memo[key] = Tables(self.program, chain, self.arithmetic)
+        return tables
 
     def exact(self) -> JitRunner:
         wide = self.arithmetic is SCALED
-        return self.of(self.program, self.layout.lanes > 1, WIDE) if wide else self
+        return self.of(self.program, self.blueprint.lanes > 1, WIDE) if wide else self
 
     def for_one_sequence(self) -> JitRunner:
         return self.of(self.program, False, self.arithmetic)
 
-    def guesser(self, run: Run, whole: Block) -> Windows | None:
+    def guesser(self, job: Job, whole: Block) -> Windows | None:
         # Riders are never forgotten, nor need a state be that has fallen hugely behind.
-        if (
-            run.powers
-            or self.states > _MOST_GUESSED_STATES
-            or any(axis.offset is None for axis in self.plan.interface)
-        ):
+        rides = any(axis.offset is None for axis in self.plan.interface)
+        if rides or job.powers or self.states > _MOST_GUESSED_STATES:
             return None
-        return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), run, whole)
+        return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), job, whole)
 
-    def weigh(self, run: Run, block: Block) -> Batch:
-        return Batch(self, run, block)
+    def weigh(self, job: Job, block: Block) -> Batch:
+        return Batch(self, job, block)
 
-    def forward(self, run: Run, block: Block, message: Carried | None, batch: Batch) -> Pass:
+    def forward(self, job: Job, block: Block, message: Carried | None, batch: Batch) -> Pass:
         firsts, count, order = block.bounds[:-1], block.pieces, None
         lengths = block.bounds[1:] - firsts
-        if self.layout.lanes > 1 and count > 1:
+        if self.blueprint.lanes > 1 and count > 1:
             longest = lengths.max()
             order = (longest - lengths).astype(np.min_scalar_type(longest)).argsort(kind="stable")
             firsts, lengths = firsts[order], lengths[order]
@@ -132,23 +123,22 @@ class JitRunner:
         nbytes = 0 if block.ends else batch.nbytes
         return Pass(block, scores, Carried(outgoing, batch.gentle), (batch, pieces), nbytes)
 
-    def backward(self, run: Run, done: Pass, message: Any, totals: Totals) -> Any:
+    def backward(self, job: Job, done: Pass, message: Any, totals: Totals) -> Any:
         batch, pieces = done.saved
         return batch.backward(pieces, self.blank if message is None else message, totals)
 
     @cached_property
-    def forward_kernel(self) -> Kernel:
-        return Kernel(*_rendered(forward, self.layout), self.tables)
+    def forward_kernel(self) -> _Sweep:
+        return _Sweep(forward, self.blueprint)
 
     @cached_property
-    def backward_kernel(self) -> Kernel:
-        render = trace if self.traces else backward
-        return Kernel(*_rendered(render, self.layout), self.tables)
+    def backward_kernel(self) -> _Sweep:
+        return _Sweep(trace if self.traces else backward, self.blueprint)
 
     @cached_property
     def initial(self) -> Floats:
-        # Narrowed axes come first and start at state 0, so the message is already compact.
-        rest = tuple(axis for axis in self.plan.incoming.axes if axis not in self.narrowed)
+        # Narrowed axes come first and start at state 0, so the others make up a compact message.
+        rest = tuple(axis for axis in self.plan.incoming.axes if axis not in self.plan.narrowed)
         possible = np.flatnonzero(self.program.initial(rest) == 0)
         message = self.zeros.copy()
         message[..., possible] = self.ones[..., possible]
@@ -170,28 +160,22 @@ class JitRunner:
     @cached_property
     def sparse_counts(self) -> list[Ints | None]:
         """For each slot whose counts the kernel packs, their places in its table."""
-        steps = (sparse_counts(self.layout, step) for step in self.layout.marginals)
-        return [step and self.tables.sparse[step].cells.ravel() for step in steps]
+        steps = (sparse_counts(self.blueprint, slot) for slot in range(len(self.plan.slots)))
+        return [step and self.program.sparse[step].cells.ravel() for step in steps]
 
     def _filled(self, number: tuple[float, ...]) -> Floats:
         return np.array(number).repeat(self.states).reshape(self.planes, 1, -1)
 
 
-@lru_cache(maxsize=512)
-def _block_sizes(layout: Layout, sparse_work: int, width: int) -> tuple[int, int, int]:
+def _block_sizes(program: Program) -> tuple[int, int, int]:
     """Return `most_rows`, `block_rows` and `share_rows`."""
-    plan, two_way = layout.plan, layout.query.two_way
-    slots = zip(plan.slots, layout.slots, strict=True)
-    held = sum(plan.size(slot.axes) for slot, storage in slots if storage == "rows")
-    entries = 1 + (held + two_way * plan.usual_size(plan.interface)) * layout.query.limbs
-    work = sparse_work + sum(
-        plan.usual_size(s.clique) for s in plan.steps if s not in layout.sparse
+    plan, query, sparse = program.plan, program.query, program.sparse
+    held = sum(bank.size for bank in program.banks if not bank.tabular)
+    entries = 1 + (held + query.two_way * plan.usual_size(plan.interface)) * query.limbs
+    work = sum(
+        sparse[s].cells.size if s in sparse else plan.usual_size(s.clique) for s in plan.steps
     )
-    most = max(1, min(_MOST_ENTRIES // max(entries, width), _MOST_WORK // work))
-    most = min(most, layout.query.most_rows or most)
-    share = _SHARE_WORK // ((work + 32 * held + 128) * (1 + two_way)) + 1
-    return most, min(max(_CACHED_ENTRIES // entries, 2048), most), share
-
-
-def _storage(bank: Bank) -> Storage:
-    return "rows" if bank.table is None else "steady" if bank.steady else "table"
+    most = max(1, min(_MOST_ENTRIES // max(entries, program.width), _MOST_WORK // work))
+    most = min(most, query.most_rows or most)
+    share = _SHARE_WORK // ((work + _DENSITY_WORK * held + _ROW_WORK) * (1 + query.two_way)) + 1
+    return most, min(max(_CACHED_ENTRIES // entries, _FEWEST_ROWS), most), share

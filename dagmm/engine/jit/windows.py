@@ -13,9 +13,9 @@ import numpy as np
 
 from dagmm.engine.banks import Totals
 from dagmm.engine.blocks import Block
-from dagmm.engine.jit.arithmetic import LOGS, SCALED, WIDE
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
-from dagmm.engine.program import Guess, Run, Underflow
+from dagmm.engine.jit.code import LOGS, SCALED, WIDE
+from dagmm.engine.runner import Guess, Job, Underflow
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.threads import stop_if_abandoned
 
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner
 
 _AGREEMENT = 1e-11  # between the logs of a message and its guess
-_HOPELESS = 100.0
-_SHORTEST_WARM_UP = 32
-_TRIAL_PIECES = 4
+_HOPELESS = 100.0  # nats of disagreement, which a longer warm-up is unlikely to close
+_SHORTEST_WARM_UP = 32  # rows; few chains forget to eleven digits in less
+_TRIAL_PIECES = 4  # so that one lucky agreement does not decide
 
 
 class _Ends(NamedTuple):
@@ -37,31 +37,31 @@ class _Ends(NamedTuple):
 
 def _shortest_piece(runner: JitRunner) -> int:
     """Return how many warm-ups long a piece must be. Lanes that share a large table repay more."""
-    return 2 if runner.share_rows < 2048 and not runner.layout.sparse else 8
+    return 2 if runner.share_rows < 2048 and not runner.blueprint.sparse else 8
 
 
 class Windows:
     """See `Guesser`."""
 
-    def __init__(self, runner: JitRunner, run: Run, whole: Block, warm_up: int) -> None:
-        self.runner, self.run, self.whole = runner, run, whole
-        lanes = runner.layout.lanes
+    def __init__(self, runner: JitRunner, job: Job, whole: Block, warm_up: int) -> None:
+        self.runner, self.job, self.whole = runner, job, whole
+        lanes = runner.blueprint.lanes
         self.window_rows = min(max(runner.block_rows, 16 * lanes * warm_up), runner.most_rows)
         self.warm_up = warm_up
 
     @classmethod
-    def if_forgetful(cls, runner: JitRunner, run: Run, whole: Block) -> Windows | None:
+    def if_forgetful(cls, runner: JitRunner, job: Job, whole: Block) -> Windows | None:
         """Find how soon the chain forgets, and allow twice as long."""
         warm_up = max(_SHORTEST_WARM_UP, runner.share_rows // 512)
         # Zeros can keep the start in memory, which two guesses would not show.
-        plain = len(runner.plan.interface) < 2 and not runner.tables.with_zeros
+        plain = len(runner.plan.interface) < 2 and not runner.tables(job.chain).have_zeros
         while 8 * _shortest_piece(runner) * warm_up <= min(whole.size, 4 * runner.most_rows):
-            trial = cls(runner, run, whole, warm_up)
+            trial = cls(runner, job, whole, warm_up)
             error = trial._error(at_start=False)
             if error < _AGREEMENT and not plain:
                 error = trial._error(at_start=True)
             if error < _AGREEMENT:
-                return cls(runner, run, whole, 2 * warm_up)
+                return cls(runner, job, whole, 2 * warm_up)
             if not error < _HOPELESS and warm_up > 2 * runner.states:  # every state has had time
                 break
             warm_up *= 2
@@ -71,7 +71,7 @@ class Windows:
         """Return how wrong a few guesses are, on the sequence's first rows or its last."""
         cuts = (np.arange(_TRIAL_PIECES + 1) + (not at_start)) * (self.warm_up + 1)
         first = 0 if at_start else self.whole.size - int(cuts[-1]) - 1
-        batch = Batch(self.runner, self.run, self.whole.part(first, first + int(cuts[-1])))
+        batch = Batch(self.runner, self.job, self.whole.part(first, first + int(cuts[-1])))
         try:
             ends = self._forward(batch, cuts, False)[1]
         except Underflow:
@@ -79,7 +79,7 @@ class Windows:
         return self._compare(ends.reached[:, :-1], ends.guessed[:, 1:], True)[0]
 
     def attempt(self, stretch: Block) -> Guess | None:
-        longer = Windows(self.runner, self.run, self.whole, 4 * self.warm_up)
+        longer = Windows(self.runner, self.job, self.whole, 4 * self.warm_up)
         fits = 8 * longer.warm_up <= min(stretch.size, longer.window_rows)
         try:
             return self._attempt(stretch) or (longer._attempt(stretch) if fits else None)
@@ -123,11 +123,11 @@ class Windows:
         margin = self.warm_up * self.runner.program.query.two_way
         rows = self.whole.part(max(start - self.warm_up, 0), min(stop + margin, self.whole.size))
         shortest = _shortest_piece(self.runner) * self.warm_up
-        count = max(1, min(self.runner.layout.lanes, window.size // shortest))
+        count = max(1, min(self.runner.blueprint.lanes, window.size // shortest))
         length, longer = divmod(window.size, count)
         cuts = [start - rows.position + i * length + min(i, longer) for i in range(count + 1)]
         cuts += [rows.size] * (cuts[-1] < rows.size)
-        return Batch(self.runner, self.run, rows), np.array(cuts), count
+        return Batch(self.runner, self.job, rows), np.array(cuts), count
 
     def _forward(self, batch: Batch, cuts: Ints, writes: bool) -> tuple[Floats, _Ends]:
         runner, pieces = self.runner, Pieces.joined_at(cuts, batch.block, writes)

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from dagmm import engine
+from dagmm.compiler import Axis, Computed, Lookup, Step, Term
 from dagmm.data import Dataset
-from dagmm.engine import Axis, Chain, Computed, Lookup
+from dagmm.engine import AUTO, Chain
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus
 from dagmm.inference.best_paths import ranked_paths
+from dagmm.potentials import Density
 from dagmm.support.arrays import Floats, Ints, Rows
 
 Terms = Mapping[str, Floats]
@@ -22,8 +24,7 @@ Terms = Mapping[str, Floats]
 
 TRANSITION = "transition"
 _TAG = "s"
-_WORK_WORTH_COMPILING = 10**7
-"""Rows times transitions. Below this, weights are learnt before a kernel would have compiled."""
+_PASSES = 20  # about how many L-BFGS takes to learn the weights
 
 
 def _scope(axes: int) -> tuple[Axis, ...]:
@@ -45,7 +46,7 @@ def _weighted_sum(terms: Terms, weights: Mapping[str, float], axes: int) -> Comp
     def collect(data: Dataset, rows: Rows, posterior: Floats) -> dict[str, Floats]:
         return {name: np.asarray(np.vdot(table[rows], posterior)) for name, table in terms.items()}
 
-    return Computed(_scope(axes), log_weights, collect)
+    return Computed(_scope(axes), Density(log_weights, collect))
 
 
 class Lattice:
@@ -56,7 +57,7 @@ class Lattice:
         size = next(iter(terms.values())).shape[-1]
         on_boundary = np.arange(size) == BOUNDARY
         allowed = np.where([on_boundary, ~on_boundary], 0, -np.inf)
-        slots: dict[str | int, engine.Term] = {
+        slots: dict[str | int, Term] = {
             "allowed": Lookup(_scope(1), allowed, lambda _, rows: corpus.is_token[rows].astype(int))
         }
         if (table := terms.get(TRANSITION)) is not None:
@@ -65,7 +66,7 @@ class Lattice:
             alike = {n: t for n, t in terms.items() if t.ndim == axes + 1 and n != TRANSITION}
             if alike:
                 slots[axes] = _weighted_sum(alike, weights, axes)
-        self.chain = Chain({_TAG: size}, tuple((term,) for term in slots.values()))
+        self.chain = Chain(Step.over({_TAG: size}, ((term,) for term in slots.values())))
         self._transition = slots.get(TRANSITION)
 
     def best(self) -> Ints:
@@ -84,9 +85,7 @@ class Lattice:
 
     def expected(self) -> tuple[float, Floats]:
         """Return the log of the paths' total weight, and its gradient: each term's mean."""
-        work = self.corpus.rows * max(table[0].size for table in self.terms.values())
-        compiled = work > _WORK_WORTH_COMPILING
-        scores, sums = engine.expected(self.chain, self.data, "jit" if compiled else "einsum")
+        scores, sums = engine.expected(self.chain, self.data, AUTO.repeated(_PASSES))
         means: dict[str, Any] = {
             name: value for found in sums.values() for name, value in found.items()
         }

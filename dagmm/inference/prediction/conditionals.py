@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from dagmm.compiler import Scope
+from dagmm.compiler.indexing import entry_of
+from dagmm.compiler.placement import Placed
+from dagmm.compiler.sites import values_at
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import flatten
 from dagmm.graph import Factor
-from dagmm.inference.placement import Placed
-from dagmm.inference.sites import values_at
-from dagmm.inference.terms import entry_of
 from dagmm.support.arrays import Floats, Ints
 
 

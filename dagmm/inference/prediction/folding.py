@@ -9,23 +9,22 @@ from typing import TypeVar
 
 import numpy as np
 
-from dagmm import engine as engines
-from dagmm.compiler import Scope
+from dagmm import engine
+from dagmm.compiler import Computed, Scope, Step, silence
+from dagmm.compiler.sites import sequence_of
 from dagmm.data.dataset import MISSING, Dataset
-from dagmm.data.variables import gaps
 from dagmm.definition import Definition, Mask
-from dagmm.engine import Chain, Computed, Lookup
+from dagmm.engine import Chain
 from dagmm.graph import Template
-from dagmm.inference.binding import Binding
-from dagmm.inference.sites import sequence_of
+from dagmm.potentials import Density
 from dagmm.support import limbs
-from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, gaps
 
 Data = TypeVar("Data", bound=Dataset)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Window(Dataset):
+class FoldedData(Dataset):
     """Data in which each sequence's first rows weigh nothing, and a message stands for them.
 
     Only the folded rows that later factors can read are kept: the head, and the latest few.
@@ -49,33 +48,34 @@ class Window(Dataset):
         return whole.locate(row + int(shifts[sequence + 1]))
 
 
-def resuming(definition: Definition, binding: Binding) -> tuple[Chain, Scope]:
-    """Return the binding's chain as it runs on a `Window`, and the axes of its messages."""
-    if (key := ("resuming", binding)) not in definition.memo:
-        # Sorted, because the plan's own order changes with the share of gaps.
-        axes = tuple(sorted(engines.plan(binding.chain).interface, key=str))
-        nothing = Lookup((), np.zeros(1), where=_folded_rows)
-        slots = [(*slot, nothing) for slot in binding.chain.slots]
-        slots.append((Computed(axes, _messages, where=_last_folded_rows, addends=_limbs),))
-        definition.memo[key] = Chain(binding.chain.sizes, tuple(slots)), axes
-    return definition.memo[key]
+def resuming(chain: Chain) -> tuple[Chain, Scope]:
+    """Return a chain as it runs on a `FoldedData`, and the axes of its messages."""
+    resumed = chain.derived(_resuming)
+    return resumed, resumed.step.scopes[-1]
 
 
-def fold(template: Template, data: Dataset, counts: Ints, messages: Floats) -> Window:
+def _resuming(step: Step) -> Step:
+    # Sorted, because the plan's own order changes with the share of gaps.
+    axes = tuple(sorted(engine.plan(step).interface, key=str))
+    message = Computed(axes, Density(_messages, addends=_limbs), where=_last_folded_rows)
+    return step.with_slots([*((*slot, silence(_folded_rows)) for slot in step.slots), (message,)])
+
+
+def fold(template: Template, data: Dataset, counts: Ints, messages: Floats) -> FoldedData:
     """Return `data` with the first `counts` rows of each sequence replaced by a message."""
     folded = np.minimum(counts, template.head + template.horizon)
     dropped = counts - folded
     lengths = np.diff(data.bounds) - dropped
     owners, positions = _spread(lengths)
     rows = data.bounds[owners] + positions + dropped[owners] * (positions >= template.head)
-    return Window(
+    return FoldedData(
         np.append(0, lengths.cumsum()),
         {name: column[rows] for name, column in data.columns.items()},
         data.gappy,
         {name: w if name in template.statics else w[rows] for name, w in data.soft.items()},
         data.ids,
         folded=folded,
-        dropped=dropped + (data.dropped if isinstance(data, Window) else 0),
+        dropped=dropped + (data.dropped if isinstance(data, FoldedData) else 0),
         messages=messages,
     )
 
@@ -128,20 +128,20 @@ def _spread(counts: Ints) -> tuple[Ints, Ints]:
     return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
 
 
-def _folded_rows(window: Window) -> Ints:
+def _folded_rows(window: FoldedData) -> Ints:
     if "folded" not in window.memo:
         owners, positions = _spread(window.folded)
         window.memo["folded"] = window.bounds[owners] + positions
     return window.memo["folded"]
 
 
-def _last_folded_rows(window: Window) -> Ints:
+def _last_folded_rows(window: FoldedData) -> Ints:
     return (window.bounds[:-1] + window.folded - 1)[window.folded > 0]
 
 
-def _messages(window: Window, rows: Rows) -> Floats:
+def _messages(window: FoldedData, rows: Rows) -> Floats:
     return limbs.collapse(_limbs(window, rows))
 
 
-def _limbs(window: Window, rows: Rows) -> Floats:
+def _limbs(window: FoldedData, rows: Rows) -> Floats:
     return window.messages[:, sequence_of(window, rows)]

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import engine as engines
+from dagmm import engine
+from dagmm.compiler.sites import rows_by_factor
 from dagmm.data import Dataset
 from dagmm.data.inputs import read_inputs
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError, Unsupported
 from dagmm.inference.binding import bind
 from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable, looks_ahead
-from dagmm.inference.pattern import end_weights
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.prediction.conditionals import Conditional
-from dagmm.inference.prediction.folding import Window, extend, fold, resuming
+from dagmm.inference.prediction.folding import FoldedData, extend, fold, resuming
 from dagmm.inference.prediction.predictions import ExactPrediction, SimulatedPrediction, Stretch
 from dagmm.inference.prediction.sampling import repeated
 from dagmm.inference.prediction.simulation import Simulation
-from dagmm.inference.sites import rows_by_factor
 from dagmm.support.arguments import check_count, generator
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
@@ -39,7 +39,7 @@ def forecast(
     inputs: Any = None,
     draws: int | None = None,
     seed: Any = 0,
-    engine: str = "auto",
+    method: Method = AUTO,
 ) -> dict[str, Any]:
     """Return each variable's distribution over the next `steps` rows of every sequence.
 
@@ -55,7 +55,7 @@ def forecast(
     given = read_inputs(definition, timed_inputs, inputs, steps, sequences)
     if dataset.gappy:
         check_future_reads(definition, dataset, min(steps, template.horizon))
-    future = _Future(definition, dataset, steps, given, engine)
+    future = _Future(definition, dataset, steps, given, method)
     found = {} if future.feedback else future.exact()
     if future.simulated:
         usual = min(max(_SIMULATED_ROWS // (steps * sequences), _FEWEST_DRAWS), _MOST_DRAWS)
@@ -97,12 +97,12 @@ class _Future:
         past: Dataset,
         steps: int,
         given: dict[str, np.ndarray],
-        engine: str,
+        method: Method,
     ) -> None:
-        self.definition, self.steps, self.given, self.engine = definition, steps, given, engine
+        self.definition, self.steps, self.given, self.method = definition, steps, given, method
         template, families = definition.template, definition.families
         self.timed = [name for name in template.modelled if name not in template.statics]
-        leaves = set(template.childless) - template.statics - set(end_weights(definition))
+        leaves = set(template.childless) - template.statics - set(definition.end_weights)
         self.axes = [n for n in template.modelled if families[n].discrete and n not in leaves]
         steered = {
             factor.name
@@ -117,16 +117,16 @@ class _Future:
         data = (
             extend(definition, past, 0) if self.feedback else extend(definition, past, steps, given)
         )
-        self.binding = bind(definition, data, self.axes)
-        self.chain, interface = resuming(definition, self.binding)
-        (messages,), growth = engines.log_filtered(self.binding.chain, data, [interface], engine)
+        whole = bind(definition, data, self.axes)
+        self.chain, interface = resuming(whole)
+        (messages,), growth = engine.log_filtered(whole, data, [interface], method)
         if growth.min() == -np.inf:
-            raise engines.impossible(data, int(growth[-1].argmin()))
+            raise engine.impossible(data, int(growth[-1].argmin()))
         lengths = np.diff(past.bounds)
         self.window = fold(template, data, lengths, messages[:, data.bounds[:-1] + lengths - 1])
 
     def exact(self) -> dict[str, Any]:
-        window, axes = self.window, self.binding.axes
+        window, axes = self.window, self.chain.step.axes
         future = (window.bounds[1:, None] + np.arange(-self.steps, 0)).ravel()
         smoothed = self._smoothed({name: (axes[name],) for name in self.axes})
         found: dict[str, Any] = by_variable(self.definition, window, smoothed)
@@ -160,11 +160,11 @@ class _Future:
         return found
 
     def _smoothed(self, scopes: dict[Any, Any]) -> dict[Any, Floats]:
-        joints = engines.smoothed(self.chain, self.window, scopes.values(), self.engine)
+        joints = engine.smoothed(self.chain, self.window, scopes.values(), self.method)
         return dict(zip(scopes, joints, strict=True))
 
     def _stretches(self, name: str, future: Ints) -> Iterator[Stretch]:
-        window, placed = self.window, self.binding.placed
+        window, placed = self.window, self.chain.step.placed
         governed = rows_by_factor(self.definition.template, name, window)
         ahead = {f: rows[np.isin(rows, future, kind="table")] for f, rows in governed.items()}
         conditionals = {
@@ -180,31 +180,31 @@ class _Future:
         """Simulate one sequence's future, as (steps, draws) codes or (steps, draws, D) values."""
         definition, steps = self.definition, self.steps
         window = self._copies(number, draws)
-        states = engines.sampled(self.chain, window, rng, self.engine)
+        states = engine.sampled(self.chain, window, rng, self.method)
         length = int(window.bounds[1])
-        for ref, axis in self.binding.copies.items():
+        for ref, axis in self.chain.step.copies.items():
             # The message says nothing of a folded position, except through its copy.
             if node := ref.node(0, length):
                 states[ref.name][node.position :: length] = states[axis.name][::length]
-        drawn = {name: states[name] for name in self.binding.axes}
+        drawn = {name: states[name] for name in self.chain.step.axes}
         data = Dataset(window.bounds, {**window.columns, **drawn})
         if self.feedback:
             own = slice(number * steps, (number + 1) * steps)
             inputs = Dataset(np.array([0, steps]), {n: x[own] for n, x in self.given.items()})
             data = extend(definition, data, steps, repeated(inputs, draws).columns)
         names = [name for name in self.timed if self.feedback or name not in self.axes]
-        Simulation(definition, data, rng, self.engine, int(window.folded[0])).draw(names)
+        Simulation(definition, data, rng, self.method, int(window.folded[0])).draw(names)
         return {
             name: column.reshape(draws, -1, *column.shape[1:])[:, -steps:].swapaxes(0, 1)
             for name, column in data.columns.items()
         }
 
-    def _copies(self, number: int, draws: int) -> Window:
+    def _copies(self, number: int, draws: int) -> FoldedData:
         window, statics = self.window, self.definition.template.statics
         length = window.bounds[number + 1] - window.bounds[number]
         rows = window.bounds[number] + np.tile(np.arange(length), draws)
         own = np.full(draws, number)
-        return Window(
+        return FoldedData(
             np.arange(draws + 1) * length,
             {name: column[rows] for name, column in window.columns.items()},
             window.gappy,

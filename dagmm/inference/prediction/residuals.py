@@ -5,28 +5,26 @@ With every row's evidence moved one row later, the ordinary filter predicts the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dagmm import engine as engines
-from dagmm.compiler import Scope
+from dagmm import engine
+from dagmm.compiler import Scope, Step, Term, silence
+from dagmm.compiler.sites import at_position, conditioned_rows, rows_by_factor
 from dagmm.data import Dataset, Result
 from dagmm.definition import Definition, Mask
-from dagmm.engine import Chain, Computed, Lookup, Slot, Term
-from dagmm.engine.banks import project
+from dagmm.engine import AUTO, Chain, Method
 from dagmm.errors import DataError
 from dagmm.families import VonMises
 from dagmm.graph import Ref
-from dagmm.inference.binding import Binding, bind
-from dagmm.inference.gaps import conditioned_rows
+from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import chain_beliefs, check_summable, needs_beliefs
 from dagmm.inference.prediction.conditionals import Conditional
 from dagmm.inference.scoring import log_likelihood, step_log_likelihood
-from dagmm.inference.sites import at_position, rows_by_factor
+from dagmm.potentials import project
 from dagmm.support.arguments import generator
-from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, listed
 
 _BLOCK_ROWS = 2**14
 _FAR = 1e-6  # past this, one minus the distribution function has too few digits
@@ -45,7 +43,7 @@ class Residuals(Result):
 
 
 def residuals(
-    definition: Definition, dataset: Dataset, seed: Any = None, engine: str = "auto"
+    definition: Definition, dataset: Dataset, seed: Any = None, method: Method = AUTO
 ) -> dict[str, Floats]:
     """Return (rows, D) normal scores for each real variable in the data.
 
@@ -61,40 +59,42 @@ def residuals(
             "Residuals need a variable with ordered values, such as a Gaussian or Poisson one, "
             "and the data has none. For labels, look at log_likelihood(data, per='step')."
         )
-    if log_likelihood(definition, dataset, engine).min() == -np.inf:
-        steps = step_log_likelihood(definition, dataset, engine)
-        raise engines.impossible(dataset, int(steps.argmin()))
+    if log_likelihood(definition, dataset, method).min() == -np.inf:
+        steps = step_log_likelihood(definition, dataset, method)
+        raise engine.impossible(dataset, int(steps.argmin()))
     rng = None if seed is None else generator(seed)
     found = {}
     for name in names:
-        (before, after), upper = _levels(definition, dataset, name, engine)
+        (before, after), upper = _levels(definition, dataset, name, method)
         share = 0.5 if rng is None else rng.random(before.shape)
         scores = ndtri(np.maximum(before + share * (after - before), np.finfo(float).tiny))
         found[name] = np.negative(scores, out=scores, where=upper)
     return found
 
 
-def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> tuple[Floats, Mask]:
+def _levels(
+    definition: Definition, data: Dataset, name: str, method: Method
+) -> tuple[Floats, Mask]:
     """Return P(below the value) and P(up to the value), given the earlier rows.
 
     Far in the upper tail, which the mask marks, they are replaced by their complements.
     """
     # Even an observed static is an axis, since the first row brings its value.
     statics = [s for s in definition.template.statics if definition.families[s].discrete]
-    binding, column = bind(definition, data, statics, early=True), data.columns[name]
+    chain, column = bind(definition, data, statics, early=True), data.columns[name]
     governed = rows_by_factor(definition.template, name, data)
     if name in data.gappy:
-        given = conditioned_rows(definition, name, data)
+        given = conditioned_rows(definition.template, name, data)
         governed = {factor: np.setdiff1d(rows, given) for factor, rows in governed.items()}
     conditionals = [Conditional(definition, factor) for factor in governed]
-    scopes = [each.hidden_scope(binding.placed[each.factor]) for each in conditionals]
-    joints = _predicted(definition, data, binding, name, scopes, engine)
+    scopes = [each.hidden_scope(chain.step.placed[each.factor]) for each in conditionals]
+    joints = _predicted(definition, data, chain, name, scopes, method)
     levels = np.full((2, *column.shape), np.nan)
     upper = np.zeros(column.shape, bool)
     for each, joint, own in zip(conditionals, joints, governed.values(), strict=True):
         for start in range(0, len(own), _BLOCK_ROWS):
             rows = own[start : start + _BLOCK_ROWS]
-            weights = each.weights(data, rows, binding.placed[each.factor], joint[rows])
+            weights = each.weights(data, rows, chain.step.placed[each.factor], joint[rows])
             values, inputs = np.nan_to_num(column[rows]), each.inputs(data, rows)
             if isinstance(each.family, VonMises):
                 levels[:, rows], upper[rows] = each.family.tails(each.params, weights, values)
@@ -113,25 +113,17 @@ def _levels(definition: Definition, data: Dataset, name: str, engine: str) -> tu
 def _predicted(
     definition: Definition,
     data: Dataset,
-    binding: Binding,
+    chain: Chain,
     name: str,
     scopes: list[Scope],
-    engine: str,
+    method: Method,
 ) -> list[Floats]:
     """Return each scope's joint given the earlier rows, and the real values that `name` reads."""
-    read = _real_ancestors(definition, name)
-    on_time = {source.term for f, source in binding.factors.items() if f.name in read}
-    late = {
-        slot: (*map(_delayed, slot), Lookup((), np.zeros(1), where=at_position(0)))
-        for slot in binding.evidence
-        if slot[0] not in on_time
-    }
-    slots: tuple[Slot, ...] = tuple(late.get(slot, slot) for slot in binding.chain.slots)
-    chain = Chain(binding.chain.sizes, slots)
+    chain = chain.derived(_with_late_evidence, frozenset(_real_ancestors(definition, name)))
     if not needs_beliefs(definition, data, ()):
-        return engines.filtered(chain, data, scopes, engine)
+        return engine.filtered(chain, data, scopes, method)
     check_summable(definition)
-    axes, joint, _ = chain_beliefs(chain, {*binding.evidence, *late.values()}, data, engine)
+    axes, joint, _ = chain_beliefs(chain, data, method)
     return [project(joint, axes, scope) for scope in scopes]
 
 
@@ -147,21 +139,26 @@ def _real_ancestors(definition: Definition, name: str) -> set[str]:
     return {other for other in found if not definition.families[other].discrete}
 
 
+def _with_late_evidence(step: Step, on_time: frozenset[str]) -> Step:
+    """Return the step with each row's evidence on the next row, but for that of some variables."""
+
+    def is_late(term: Term) -> bool:
+        return term.evidence and not (term.placed and term.placed.factor.name in on_time)
+
+    return step.with_slots(
+        (*map(_delayed, slot), silence(at_position(0))) if is_late(slot[0]) else slot
+        for slot in step.slots
+    )
+
+
 def _delayed(term: Term) -> Term:
-    def from_before(function: Callable[[Dataset, Rows], Any]) -> Callable[[Dataset, Rows], Any]:
-        def on_rows(data: Dataset, rows: Rows) -> Any:
-            listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            return function(data, np.maximum(listed - 1, 0))
-
-        return on_rows
-
     def where(data: Dataset) -> Ints:
-        assert term.where is not None
+        assert term.where
         rows = term.where(data) + 1
         return rows[rows < data.rows]
 
-    scope, rows = tuple(axis.shifted(-1) for axis in term.scope), term.where and where
-    if isinstance(term, Computed):
-        weights, addends = from_before(term.log_weights), from_before(term.exactly)
-        return Computed(scope, weights, where=rows, addends=addends)
-    return Lookup(scope, term.table, term.entry and from_before(term.entry), rows)
+    return term.moved(lambda axis: axis.shifted(-1), _row_before, term.where and where)
+
+
+def _row_before(data: Dataset, rows: Rows) -> tuple[Dataset, Ints]:
+    return data, np.maximum(listed(rows) - 1, 0)

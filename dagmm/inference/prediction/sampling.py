@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dagmm.compiler import Pattern
 from dagmm.data import Dataset, Result, alphabet
 from dagmm.data.inputs import read_inputs
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError, ImpossibleEvidence, Unsupported
 from dagmm.inference.binding import require_parameters
-from dagmm.inference.pattern import Pattern, end_weights
 from dagmm.inference.posteriors import by_variable, sample_hidden
 from dagmm.inference.prediction.folding import blank
 from dagmm.inference.prediction.simulation import Simulation
@@ -48,7 +49,7 @@ def sample(
     sequences: int = 1,
     seed: Any = None,
     inputs: Any = None,
-    engine: str = "auto",
+    method: Method = AUTO,
 ) -> pd.DataFrame:
     """Return a long table of sequences of one length, conditioned on `end`."""
     template, families = definition.template, definition.families
@@ -63,11 +64,11 @@ def sample(
     given = read_inputs(definition, needed, inputs, length, sequences)
     rng = generator(seed)
 
-    ending = template.ancestors(end_weights(definition)) - template.inputs
+    ending = template.ancestors(definition.end_weights) - template.inputs
     if not all(families[name].discrete for name in ending):
-        return _frame(definition, _by_rejection(definition, given, length, sequences, rng, engine))
+        return _frame(definition, _by_rejection(definition, given, length, sequences, rng, method))
     data = _unfilled(definition, given, length, sequences)
-    simulation = Simulation(definition, data, rng, engine)
+    simulation = Simulation(definition, data, rng, method)
     if ending:
         try:
             simulation.draw_chain(ending)
@@ -80,11 +81,11 @@ def sample(
 
 
 def sample_posterior(
-    definition: Definition, dataset: Dataset, n: int, seed: Any = None, engine: str = "auto"
+    definition: Definition, dataset: Dataset, n: int, seed: Any = None, method: Method = AUTO
 ) -> dict[str, Ints]:
     """Return `n` joint draws of the unobserved discrete variables, as (rows, n) codes."""
     n, rng = check_count("n", n), generator(seed)
-    discrete = [name for name in definition.template.modelled if definition.families[name].discrete]
+    discrete = list(definition.inferable)
     names = [name for name in discrete if name not in dataset.columns or name in dataset.gappy]
     if not names:
         raise DataError(
@@ -96,7 +97,7 @@ def sample_posterior(
     batch = max(1, _BATCH_ROWS // dataset.rows)
     for first in range(0, n, batch):
         copies = repeated(dataset, min(batch, n - first))
-        for name, codes in sample_hidden(definition, copies, names, rng, engine).items():
+        for name, codes in sample_hidden(definition, copies, names, rng, method).items():
             draws[name][first : first + batch] = codes.reshape(-1, dataset.rows)
     return by_variable(definition, dataset, {name: codes.T for name, codes in draws.items()})
 
@@ -129,7 +130,7 @@ def _by_rejection(
     length: int,
     sequences: int,
     rng: np.random.Generator,
-    engine: str,
+    method: Method,
 ) -> Dataset:
     """Meet an `end` that depends on real variables, by drawing again the sequences that miss it."""
     result = _unfilled(definition, given, length, sequences)
@@ -142,9 +143,9 @@ def _by_rejection(
             )
         own = {name: column[pending.ravel()] for name, column in given.items()}
         trial = _unfilled(definition, own, length, len(pending))
-        Simulation(definition, trial, rng, engine).draw(definition.template.modelled)
+        Simulation(definition, trial, rng, method).draw(definition.template.modelled)
         chances = np.ones(len(pending))
-        for name, weights in end_weights(definition).items():
+        for name, weights in definition.end_weights.items():
             chances *= weights[trial.columns[name][length - 1 :: length]] / weights.max()
         for name, column in trial.columns.items():
             result.columns[name][pending.ravel()] = column

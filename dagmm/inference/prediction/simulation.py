@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 
+from dagmm.compiler.sites import rows_by_factor
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
+from dagmm.engine import Method
 from dagmm.families import Gaussian, GaussianMixture, flatten
 from dagmm.families.base import choose
 from dagmm.graph import Node, Template
 from dagmm.inference.lookahead import is_later
 from dagmm.inference.posteriors import sample_hidden
 from dagmm.inference.prediction.conditionals import Conditional
-from dagmm.inference.sites import rows_by_factor
 from dagmm.support.arrays import Floats, Ints
 
 
@@ -35,11 +36,11 @@ class Simulation:
         definition: Definition,
         data: Dataset,
         rng: np.random.Generator,
-        engine: str,
+        method: Method,
         start: int = 0,
     ) -> None:
         self.definition, self.template = definition, definition.template
-        self.data, self.rng, self.engine, self.start = data, rng, engine, start
+        self.data, self.rng, self.method, self.start = data, rng, method, start
         self.firsts, self.length = data.bounds[:-1], int(data.bounds[1])
         self.conditional = cache(partial(Conditional, definition))
 
@@ -75,7 +76,7 @@ class Simulation:
             {name: self.data.columns[name] for name in given},
             frozenset(part.template.condition_on),
         )
-        for name, codes in sample_hidden(part, data, names, self.rng, self.engine).items():
+        for name, codes in sample_hidden(part, data, names, self.rng, self.method).items():
             self.data.columns[name][:] = codes
 
     def _at_once(self, name: str) -> None:

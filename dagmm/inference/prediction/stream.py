@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from dagmm import engine as engines
+from dagmm import engine
+from dagmm.compiler import Pattern
+from dagmm.compiler.placement import reach
 from dagmm.data import Dataset, read
 from dagmm.definition import Definition
+from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError, ParameterError, Unsupported
 from dagmm.graph import Node, Template
 from dagmm.inference.binding import bind, require_parameters
 from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable
-from dagmm.inference.pattern import Pattern, end_weights
-from dagmm.inference.placement import reach
-from dagmm.inference.prediction.folding import Window, blank, extend, fold, resuming
+from dagmm.inference.prediction.folding import FoldedData, blank, extend, fold, resuming
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats
 from dagmm.support.limbs import collapse
@@ -40,22 +41,24 @@ class Stream:
         definition: Definition,
         lag: int = 0,
         hidden: str | Iterable[str] | None = (),
-        engine: str = "auto",
+        method: Method = AUTO,
     ) -> None:
         template = definition.template
         require_parameters(definition, Pattern(frozenset()))
         self.lag, self.rows = check_count("lag", lag, 0), 0
         self._hidden = [hidden] if isinstance(hidden, str) else list(hidden or ())
-        self._engine = engine
+        self._method = method
         self._ending, self._going_on = definition, _without_end(definition)
         self._padding = _rows_ahead(definition)
-        discrete = [name for name in template.modelled if definition.families[name].discrete]
-        ending = end_weights(definition)
+        discrete = list(definition.inferable)
+        ending = definition.end_weights
         self._names = [
             n for n in discrete if n not in template.childless or n in ending
         ] or discrete
         none = np.zeros(1, np.int64)
-        self._window: Window | None = Window(np.zeros(2, np.int64), {}, folded=none, dropped=none)
+        self._window: FoldedData | None = FoldedData(
+            np.zeros(2, np.int64), {}, folded=none, dropped=none
+        )
 
     def update(self, row: Any) -> dict[str, Floats] | None:
         """Add a row: a dict of values, a table's row, or the output's bare value.
@@ -71,15 +74,15 @@ class Stream:
             padded = extend(definition, window, steps)
         if arrived.gappy:  # or no later row could be taken
             check_future_reads(definition, window, template.horizon)
-        binding = bind(definition, padded, self._names)
-        chain, interface = resuming(definition, binding)
-        scopes = [(binding.axes[name],) for name in self._names]
+        chain = bind(definition, padded, self._names)
+        chain, interface = resuming(chain)
+        scopes = [(chain.step.axes[name],) for name in self._names]
         forward = [] if self.lag or self._padding else scopes
-        (messages, *logs), growth = engines.log_filtered(
-            chain, padded, [interface, *forward], self._engine
+        (messages, *logs), growth = engine.log_filtered(
+            chain, padded, [interface, *forward], self._method
         )
         if growth.min() == -np.inf:
-            raise engines.impossible(padded, min(int(growth[-1].argmin()), window.rows - 1))
+            raise engine.impossible(padded, min(int(growth[-1].argmin()), window.rows - 1))
 
         answer, asked = None, window.rows - 1 - self.lag
         if forward:
@@ -88,7 +91,7 @@ class Stream:
                 for name, x in zip(self._names, logs, strict=True)
             }
         elif self.rows >= self.lag:
-            found = engines.smoothed(chain, padded, scopes, self._engine)
+            found = engine.smoothed(chain, padded, scopes, self._method)
             answer = {name: x[asked].copy() for name, x in zip(self._names, found, strict=True)}
         # Rows stay open while an answer, or a factor of the last positions, may still need them.
         settled = asked - template.tail
@@ -102,13 +105,13 @@ class Stream:
         definition, window = self._ending, self._open()
         found = [np.empty((0, definition.size(name))) for name in self._names]
         if self.rows:
-            binding = bind(definition, window, self._names)
-            scopes = [(binding.axes[name],) for name in self._names]
-            found = engines.smoothed(resuming(definition, binding)[0], window, scopes, self._engine)
+            chain = bind(definition, window, self._names)
+            scopes = [(chain.step.axes[name],) for name in self._names]
+            found = engine.smoothed(resuming(chain)[0], window, scopes, self._method)
         self._window, first = None, max(0, window.rows - self.lag)
         return {name: x[first:] for name, x in zip(self._names, found, strict=True)}
 
-    def _open(self) -> Window:
+    def _open(self) -> FoldedData:
         if self._window is None:
             raise ParameterError("This stream is closed. Call model.stream() for a new sequence.")
         return self._window
@@ -146,7 +149,7 @@ def _as_table(row: Any) -> Any:
 
 def _without_end(definition: Definition) -> Definition:
     families: dict[str, Any] = dict(definition.families)
-    ending = end_weights(definition)
+    ending = definition.end_weights
     for name in ending:
         families[name] = copy(families[name])
         families[name].end = None

@@ -7,19 +7,20 @@ each weight.
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.compiler import Axis, Contraction, Plan, Scope, Tensor, backward_steps
-from dagmm.engine.banks import Bank
-from dagmm.engine.jit.frame import TILE
+from dagmm.compiler.adjoint import adjoint_of, backward_steps
+from dagmm.compiler.plan import Axis, Contraction, Plan, Scope, Tensor
 from dagmm.support.arrays import Ints, ravel, unravel
 
+TILE = 8
+"""Sparse tables work on this many states at once: the widest vector register."""
+
 _TERM_COST = 2.5  # in dense vector multiplications
-_MOST_PRODUCTS = 2**24
+_MOST_PRODUCTS = 2**24  # listing more would take over a gigabyte
 
 
 class Diagonals(NamedTuple):
@@ -29,45 +30,46 @@ class Diagonals(NamedTuple):
         starts: the first term of each entry and tile, and then the number of terms.
         at: where each term's run starts in the other operand.
         cells: (terms, TILE) flat places in the table, or -1 for a zero.
+        products: how many of a usual row's products are not zero.
     """
 
     starts: NDArray[np.int32]
     at: NDArray[np.int32]
     cells: Ints
+    products: int
 
 
-def sparse_steps(plan: Plan, bank: Bank, both_ways: bool) -> dict[Contraction, Diagonals]:
-    """Return the terms of each contraction that is cheaper without this table's zeros."""
-    assert bank.table is not None
-    pattern = np.packbits(bank.table > -np.inf).tobytes()
-    return _sparse_steps(plan, bank.tensor, both_ways, pattern, len(bank.table), len(bank.usual))
-
-
-@lru_cache(maxsize=8)  # a fit meets the same zeros on every iteration
-def _sparse_steps(
-    plan: Plan, slot: Tensor, both_ways: bool, pattern: bytes, entries: int, usual: int
+def sparse_steps(
+    plan: Plan, slot: Tensor, possible: NDArray[np.bool_], usual: int, both_ways: bool
 ) -> dict[Contraction, Diagonals]:
+    """Return the terms of each contraction that is cheaper without this table's zeros.
+
+    Most rows take one of the first `usual` entries, and `possible` marks where any is not zero.
+    """
     size, found = plan.size(slot.axes), {}
-    possible = np.unpackbits(np.frombuffer(pattern, np.uint8), count=entries * size)
-    if np.count_nonzero(possible[: usual * size]) > usual * size / 2:
+    if np.count_nonzero(possible[:usual]) > usual * size / 2:
         return {}
-    cells = np.flatnonzero(possible)
+    cells, entries = np.flatnonzero(possible), len(possible)
     for step in (*plan.steps, *(backward_steps(plan) if both_ways else ())):
         dense_terms = plan.size(step.clique) / TILE
         tables = [tensor for tensor in step.operands if tensor in plan.slots]
         if tables != [slot] or len(step.operands) != 2 or dense_terms < 3:
             continue
-        if any(a.name in plan.known for a in step.clique) or step.result.name.startswith("d_w"):
+        if any(a.name in plan.known for a in step.clique) or step.result in map(
+            adjoint_of, plan.slots
+        ):
             continue
         if 0 < len(cells) * plan.size(step.clique) // size <= _MOST_PRODUCTS:
-            terms = _diagonals(plan, step, slot, cells[:, None], entries)
+            terms = _diagonals(plan, step, slot, cells[:, None], entries, usual)
             count = terms.starts[(len(terms.starts) - 1) // entries * usual] / usual
             if count * _TERM_COST < max(dense_terms, plan.size(step.eliminated) + 1):
                 found[step] = terms
     return found
 
 
-def _diagonals(plan: Plan, step: Contraction, slot: Tensor, cells: Ints, count: int) -> Diagonals:
+def _diagonals(
+    plan: Plan, step: Contraction, slot: Tensor, cells: Ints, count: int, usual: int
+) -> Diagonals:
     """Return the terms of `step`, whose `slot` has `count` entries, non-zero at `cells`."""
     other = next(tensor for tensor in step.operands if tensor != slot)
     entries, within = np.divmod(cells, plan.size(slot.axes))
@@ -88,7 +90,8 @@ def _diagonals(plan: Plan, step: Contraction, slot: Tensor, cells: Ints, count: 
     packed[terms, lane.ravel()] = np.broadcast_to(cells, shape).ravel()
     owners, at = np.divmod(distinct // plan.size(own), span)
     starts = owners.searchsorted(np.arange(count * tiles + 1))
-    return Diagonals(starts.astype(np.int32), (at - TILE).astype(np.int32), packed)
+    products = int(np.count_nonzero(entries < usual)) * plan.size(free) // usual
+    return Diagonals(starts.astype(np.int32), (at - TILE).astype(np.int32), packed, products)
 
 
 def _states(plan: Plan, axes: Scope, flat: Ints) -> dict[Axis, Ints]:

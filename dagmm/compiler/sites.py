@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.data.dataset import Dataset
 from dagmm.graph import Factor, Node, Ref, Template
-from dagmm.support.arrays import Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, blank_rows, listed
 
-Where = Callable[[Dataset], Ints]
+
+class Sequences(Protocol):
+    """What a step reads of the data, which `Dataset` describes."""
+
+    @property
+    def bounds(self) -> Ints: ...
+    @property
+    def columns(self) -> Mapping[str, NDArray[Any]]: ...
+    @property
+    def gappy(self) -> frozenset[str]: ...
+    @property
+    def soft(self) -> Mapping[str, Floats]: ...
+    @property
+    def memo(self) -> dict[Hashable, Any]: ...
+    @property
+    def rows(self) -> int: ...
+
+    def locate(self, row: int) -> str: ...
+
+
+Where = Callable[[Any], Ints]
+"""From the data, some of its rows in order."""
+Reader = Callable[[Any, Rows], NDArray[Any]]
+"""From the data and some rows, a value for each."""
 Site = tuple[int, int]
 """A length and a position in sequences of that length. A negative position counts from the end."""
 
@@ -21,7 +43,7 @@ Site = tuple[int, int]
 def at_sites(sites: frozenset[Site], horizon: int) -> Where:
     """Return a function that finds these sites' rows. Length `horizon` stands for longer too."""
 
-    def where(data: Dataset) -> Ints:
+    def where(data: Sequences) -> Ints:
         if len(data.bounds) == 2:
             return _in_one_sequence(sites, horizon, data.rows)
         if (key := (sites, horizon)) not in data.memo:
@@ -49,7 +71,7 @@ def _rows(sites: frozenset[Site], horizon: int, bounds: Ints) -> Ints:
     return found[0] if len(found) == 1 else np.sort(np.concatenate([bounds[:0], *found]))
 
 
-def rows_by_factor(template: Template, name: str, data: Dataset) -> dict[Factor, Ints]:
+def rows_by_factor(template: Template, name: str, data: Sequences) -> dict[Factor, Ints]:
     """Return the rows that each factor of a variable governs. A static's is its first row."""
     horizon, static = template.horizon, name in template.statics
     sites: dict[Factor | None, set[Site]] = {}
@@ -68,23 +90,53 @@ def rows_by_factor(template: Template, name: str, data: Dataset) -> dict[Factor,
     return {factor: rows for factor, rows in found.items() if factor and len(rows)}
 
 
-def sequence_of(data: Dataset, rows: Rows) -> Ints:
+def conditioned_rows(template: Template, name: str, data: Sequences) -> Ints:
+    """Return the rows with no factor under `condition_on`, which counts from the first value.
+
+    That is the first value present if the count covers every lag, as after `diff`.
+    """
+    if (key := ("conditioned", template, name)) not in data.memo:
+        count = template.condition_on.get(name, 0)
+        starts, stops = data.bounds[:-1], data.bounds[1:]
+        firsts = starts
+        if starts_late(template, name):
+            present = np.append(np.flatnonzero(~blank_rows(data.columns[name])), data.rows)
+            firsts = present[present.searchsorted(starts)]
+        edges = np.zeros(data.rows + 1, np.int8)
+        edges[starts] += 1
+        edges[np.minimum(firsts + count, stops)] -= 1
+        data.memo[key] = np.flatnonzero(edges.cumsum())
+    return data.memo[key]
+
+
+def leading_gaps(template: Template, name: str, data: Sequences) -> Ints:
+    """Return the gaps among `conditioned_rows`."""
+    rows = conditioned_rows(template, name, data)
+    return rows[blank_rows(data.columns[name][rows])]
+
+
+def starts_late(template: Template, name: str) -> bool:
+    """Whether a variable is conditioned on so that it needs no factor for its first positions."""
+    own = (factor for factor in template.usual_factors if factor.name == name)
+    return bool(template.condition_on.get(name)) and all(factor.repeats for factor in own)
+
+
+def sequence_of(data: Sequences, rows: Rows) -> Ints:
     """Return the number of each row's sequence."""
-    listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-    return data.bounds.searchsorted(listed, side="right") - 1
+    return data.bounds.searchsorted(listed(rows), side="right") - 1
 
 
-def reader(ref: Ref) -> Callable[[Dataset, Rows], NDArray[Any]]:
+def reader(ref: Ref) -> Reader:
     return lambda data, rows: values_at(data, ref, rows)
 
 
-def rows_of(data: Dataset, ref: Ref, rows: Any) -> Ints:
+def rows_of(data: Sequences, ref: Ref, rows: Any) -> Ints:
     """Return the rows that `ref` means, as seen from these."""
     at = ref.at or 0
     return data.bounds[sequence_of(data, rows) + (at < 0)] + at if ref.positional else rows + at
 
 
-def values_at(data: Dataset, ref: Ref, rows: Rows) -> NDArray[Any]:
+def values_at(data: Sequences, ref: Ref, rows: Rows) -> NDArray[Any]:
     """Return the values of `ref` as seen from each row.
 
     Where it falls outside the sequence the result is some other row's value, never to be used.

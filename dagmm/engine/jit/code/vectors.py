@@ -1,14 +1,13 @@
-"""SIMD vectors for Numba, so that a kernel's speed does not hang on the auto-vectoriser."""
+"""SIMD vectors, so that a kernel's speed does not hang on the auto-vectoriser."""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import models, register_model
 
-_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(64)
+DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
 _FRACTION_BITS = 52
 _BIAS = 1023
 
@@ -17,6 +16,16 @@ def chunks(width: int) -> list[tuple[int, int]]:
     """Cut a width into (start, length) runs of 8, 4, 2 and 1, which map onto whole registers."""
     lengths = [8] * (width // 8) + [n for n in (4, 2, 1) if width & n]
     return [(sum(lengths[:i]), length) for i, length in enumerate(lengths)]
+
+
+@cache  # llvmlite is slow to make and print constants, and kernels use the same few
+def _repeated(kind: Any, length: int, number: float) -> Any:
+    return ir.VectorType(kind, length)([number] * length)
+
+
+@cache
+def _mask(lanes: tuple[int, ...]) -> Any:
+    return ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
 
 
 class Vector:
@@ -28,21 +37,20 @@ class Vector:
         self.length = value.type.count
 
     @classmethod
-    def filled(cls, builder: Any, length: int, scalar: Any) -> Vector:
-        single = builder.insert_element(ir.VectorType(_DOUBLE, 1)(None), scalar, _WORD(0))
-        return cls(builder, single).pick([0] * length)
+    def filled(cls, builder: Any, length: int, number: float) -> Vector:
+        return cls(builder, _repeated(DOUBLE, length, number))
 
     @classmethod
     def load(cls, builder: Any, address: Any, length: int, stride: int) -> Vector:
-        if stride == 0:
-            return cls.filled(builder, length, builder.load(address))
-        kind = ir.VectorType(_DOUBLE, length)
-        if stride == 1:
+        if stride == 0 and length > 1:
+            return cls.load(builder, address, 1, 1).pick([0] * length)
+        kind = ir.VectorType(DOUBLE, length)
+        if stride == 1 or length == 1:
             return cls(builder, builder.load(builder.bitcast(address, kind.as_pointer()), align=8))
         value = kind(None)
         for lane in range(length):
-            scalar = builder.load(builder.gep(address, [_WORD(lane * stride)]))
-            value = builder.insert_element(value, scalar, _WORD(lane))
+            scalar = builder.load(builder.gep(address, [WORD(lane * stride)]))
+            value = builder.insert_element(value, scalar, WORD(lane))
         return cls(builder, value)
 
     def store(self, address: Any) -> None:
@@ -50,14 +58,14 @@ class Vector:
         self.builder.store(self.value, target, align=8)
 
     def first(self) -> Any:
-        return self.builder.extract_element(self.value, _WORD(0))
+        return self.builder.extract_element(self.value, WORD(0))
 
     def pick(self, lanes: Any) -> Vector:
-        mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
+        mask = _mask(tuple(lanes))
         return self._new(self.builder.shuffle_vector(self.value, self.value, mask))
 
     def constant(self, number: float) -> Vector:
-        return self._new(self.value.type([number] * self.length))
+        return self.filled(self.builder, self.length, number)
 
     def __add__(self, other: Vector | float) -> Vector:
         return self._new(self.builder.fadd(self.value, self._raw(other), flags=["contract"]))
@@ -88,7 +96,8 @@ class Vector:
     def call(self, name: str) -> Vector:
         kind = ir.FunctionType(self.value.type, [self.value.type])
         full_name = f"llvm.{name}.v{self.length}f64"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, full_name)
+        module = self.builder.module
+        function = module.globals.get(full_name) or ir.Function(module, kind, full_name)
         return self._new(self.builder.call(function, [self.value]))
 
     def power_of_two(self) -> Vector:
@@ -117,44 +126,10 @@ class Vector:
         return self._new(self.builder.select(holds, self.value, self._raw(otherwise)))
 
     def _words(self, number: int) -> Any:
-        return ir.VectorType(_WORD, self.length)([number] * self.length)
+        return _repeated(WORD, self.length, number)
 
     def _bits(self) -> Any:
-        return self.builder.bitcast(self.value, ir.VectorType(_WORD, self.length))
+        return self.builder.bitcast(self.value, ir.VectorType(WORD, self.length))
 
     def _from_bits(self, bits: Any) -> Vector:
         return self._new(self.builder.bitcast(bits, self.value.type))
-
-
-class Pack(types.Type):
-    """The Numba type of `width` numbers of `planes` floats each, held in registers."""
-
-    def __init__(self, width: int, planes: int) -> None:
-        self.width = width
-        self.planes = planes
-        super().__init__(name=f"Pack({width}, {planes})")
-
-    def unpack(self, builder: Any, value: Any) -> list[tuple[Vector, ...]]:
-        """Return the planes of each chunk."""
-        return [
-            tuple(Vector(builder, builder.extract_value(value, [i, p])) for p in range(self.planes))
-            for i in range(len(chunks(self.width)))
-        ]
-
-    def pack(self, builder: Any, numbers: list[tuple[Vector, ...]]) -> Any:
-        value = self.struct()(None)
-        for i, number in enumerate(numbers):
-            for p, plane in enumerate(number):
-                value = builder.insert_value(value, plane.value, [i, p])
-        return value
-
-    def struct(self) -> Any:
-        return ir.LiteralStructType(
-            [ir.ArrayType(ir.VectorType(_DOUBLE, n), self.planes) for _, n in chunks(self.width)]
-        )
-
-
-@register_model(Pack)
-class _PackModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, pack: Pack) -> None:
-        super().__init__(manager, pack, pack.struct())

@@ -1,6 +1,6 @@
 """Four ways to hold a weight, each written once for a vector of any width.
 
-A number is a tuple of planes. The formulas run while Numba compiles, on `Vector`s that record
+A number is a tuple of planes. The formulas run while a kernel is compiled, on `Vector`s that record
 them. Zero is exact in all four, and no flag lets the compiler assume away infinities.
 """
 
@@ -12,9 +12,9 @@ from operator import add
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dagmm.engine.jit.vectors import Vector
+    from dagmm.engine.jit.code.vectors import Vector
 
-    Number = tuple[Vector, ...]
+    Planes = tuple[Vector, ...]
 
 _LN2_HIGH = 0.6931471803691238  # has 32 significant bits, so multiples of it are exact
 _LN2_LOW = 1.9082149292705877e-10
@@ -48,6 +48,7 @@ def _log1p(x: Vector) -> Vector:
 class Arithmetic:
     """What a kernel may do with numbers. `magnitude` grows with the number; see `STEADY`."""
 
+    name: str
     zero: tuple[float, ...]
     one: tuple[float, ...]
     STEADY: tuple[float, float]
@@ -55,180 +56,175 @@ class Arithmetic:
     shifted = True
     """Whether weights are given with their peak taken out, as a separate logarithm."""
 
-    def maximum(self, a: Number, b: Number) -> Number:
+    def from_log(self, x: Vector) -> Planes:
+        raise NotImplementedError
+
+    def maximum(self, a: Planes, b: Planes) -> Planes:
         return (a[0].max(b[0]),)
 
-    def settle(self, a: Number) -> Number:
+    def settle(self, a: Planes) -> Planes:
         """Return the same number in a form that is safe to carry to the next row."""
         return a
 
-    def magnitude(self, a: Number) -> Vector:
+    def magnitude(self, a: Planes) -> Vector:
         return a[-1]
 
 
 class Scaled(Arithmetic):
     """Plain probabilities, with a scale kept on the side. The fastest, but it can underflow."""
 
-    zero, one = (0.0,), (1.0,)
-    STEADY = (2.0**-64, 2.0**64)
-    # Underflow in one step, magnified by the largest rescaling, is far below `TRUSTED`.
+    name, zero, one = "scaled", (0.0,), (1.0,)
+    STEADY = (2.0**-64, 2.0**64)  # wide enough that rescaling is rare
     LOWEST_PEAK = 2.0**-200
+    """A message's peak may fall to this in one row. Floats end at 2**-1022, so after rescaling,
+    whatever underflowed on the way was below 2**-822."""
     TRUSTED = 2.0**-560
-    # A trusted entry times weights that span no more than this cannot round to zero.
+    """An entry this large would not have been changed by such a loss."""
     GENTLE_LOG_RANGE = 130.0
-    # An entry this far below a forward message's peak is nothing beside a trusted one.
+    """Weights that span no more nats than this cannot take a `TRUSTED` entry to zero in a row."""
     NEGLIGIBLE_LOG = -590.0
+    """Two messages that differ only this many nats below their peaks lead to the same answers,
+    since the next row's entries are all `TRUSTED`, and so e**200 times larger."""
 
-    def times(self, a: Number, b: Number) -> Number:
+    def times(self, a: Planes, b: Planes) -> Planes:
         return (a[0] * b[0],)
 
-    def add(self, a: Number, b: Number) -> Number:
+    def add(self, a: Planes, b: Planes) -> Planes:
         return (a[0] + b[0],)
 
-    def inverse(self, a: Number) -> Number:
+    def inverse(self, a: Planes) -> Planes:
         return (a[0].reciprocal(),)
 
-    def settle(self, a: Number) -> Number:
+    def settle(self, a: Planes) -> Planes:
         # Only the backward weight of an unreachable state grows this far, and it meets a zero.
         return (a[0].min(2.0**660),)
 
-    def minimum(self, a: Number, b: Number) -> Number:
+    def minimum(self, a: Planes, b: Planes) -> Planes:
         return (a[0].min(b[0]),)
 
-    def positive(self, a: Number) -> Number:
+    def positive(self, a: Planes) -> Planes:
         """Return `a` with its zeros out of the way of `minimum`."""
         return (a[0].where_above(0.0, inf),)
 
-    def from_log(self, x: Vector) -> Number:
+    def from_log(self, x: Vector) -> Planes:
         return (_exp(x),)
 
-    def plain(self, a: Number) -> Vector:
+    def plain(self, a: Planes) -> Vector:
         return a[0]
 
-    def logarithm(self, a: Number) -> Vector:
+    def logarithm(self, a: Planes) -> Vector:
         return a[0].call("log")
 
 
 class Wide(Arithmetic):
     """A mantissa and an exponent of its own. As safe as logarithms, with no exp in a sum."""
 
-    zero, one = (0.0, -inf), (1.0, 0.0)
-    STEADY = (-(2.0**20), 2.0**20)
+    name, zero, one = "wide", (0.0, -inf), (1.0, 0.0)
+    STEADY = (-(2.0**20), 2.0**20)  # about `limbs.FAR`, so that a huge weight is noticed
 
-    def times(self, a: Number, b: Number) -> Number:
+    def times(self, a: Planes, b: Planes) -> Planes:
         return a[0] * b[0], a[1] + b[1]
 
-    def add(self, a: Number, b: Number) -> Number:
+    def add(self, a: Planes, b: Planes) -> Planes:
         top = a[1].max(b[1])
         return a[0] * (a[1] - top).power_of_two() + b[0] * (b[1] - top).power_of_two(), top
 
-    def maximum(self, a: Number, b: Number) -> Number:
+    def maximum(self, a: Planes, b: Planes) -> Planes:
         """Return a power of two near the larger, which is all that rescaling needs."""
         return a[0].constant(1.0), a[1].max(b[1])
 
-    def inverse(self, a: Number) -> Number:
+    def inverse(self, a: Planes) -> Planes:
         return a[0].reciprocal(), a[1] * -1.0
 
-    def settle(self, a: Number) -> Number:
+    def settle(self, a: Planes) -> Planes:
         mantissa, exponent = a[0].split()
         return mantissa, a[1] + exponent
 
-    def from_log(self, x: Vector) -> Number:
+    def from_log(self, x: Vector) -> Planes:
         return _split_exp(x)
 
-    def plain(self, a: Number) -> Vector:
+    def plain(self, a: Planes) -> Vector:
         return a[0] * a[1].power_of_two()
 
-    def logarithm(self, a: Number) -> Vector:
+    def logarithm(self, a: Planes) -> Vector:
         return a[0].call("log") + a[1] * log(2)
 
 
 class Logs(Arithmetic):
     """Logarithms, for maxima."""
 
-    zero, one = (-inf,), (0.0,)
-    STEADY = (-(2.0**12), 2.0**12)
+    name, zero, one = "logs", (-inf,), (0.0,)
+    STEADY = (-(2.0**12), 2.0**12)  # keeps twelve decimals
     shifted = False
 
-    def times(self, a: Number, b: Number) -> Number:
+    def times(self, a: Planes, b: Planes) -> Planes:
         return (a[0] + b[0],)
 
-    def add(self, a: Number, b: Number) -> Number:
+    def add(self, a: Planes, b: Planes) -> Planes:
         top = a[0].max(b[0])
         return (top + _log1p(_exp(a[0].min(b[0]) - top)),)
 
-    def inverse(self, a: Number) -> Number:
+    def inverse(self, a: Planes) -> Planes:
         return (a[0] * -1.0,)
 
-    def from_log(self, x: Vector) -> Number:
+    def from_log(self, x: Vector) -> Planes:
         return (x,)
 
-    def minimum(self, a: Number, b: Number) -> Number:
+    def minimum(self, a: Planes, b: Planes) -> Planes:
         return (a[0].min(b[0]),)
 
-    def positive(self, a: Number) -> Number:
+    def positive(self, a: Planes) -> Planes:
         return (a[0].where_above(-inf, inf),)
 
-    def finite(self, a: Number) -> Number:
+    def finite(self, a: Planes) -> Planes:
         """Return `a`, with something that can be subtracted in place of log 0."""
         return (a[0].max(-1e308),)
 
-    def plain(self, a: Number) -> Vector:
+    def plain(self, a: Planes) -> Vector:
         return _exp(a[0])
 
-    def logarithm(self, a: Number) -> Vector:
+    def logarithm(self, a: Planes) -> Vector:
         return a[0]
 
 
 class Limbs(Arithmetic):
     """Logarithms cut into limbs, for data with huge values. See `dagmm.support.limbs`."""
 
-    STEADY = (0.0, 0.0)
+    STEADY = (0.0, 0.0)  # rescaled on every row
     shifted = False
 
     def __init__(self, count: int) -> None:
-        self.one = (0.0,) * count
+        self.name, self.one = f"limbs{count}", (0.0,) * count
         self.zero = (*self.one[1:], -inf)
 
-    def times(self, a: Number, b: Number) -> Number:
+    def times(self, a: Planes, b: Planes) -> Planes:
         return tuple(map(add, a, b))
 
-    def add(self, a: Number, b: Number) -> Number:
+    def add(self, a: Planes, b: Planes) -> Planes:
         lead, (*large, small) = self._lead(a, b), self.maximum(a, b)
         return *large, small + _log1p(_exp(lead.min(lead * -1.0)))
 
-    def maximum(self, a: Number, b: Number) -> Number:
+    def maximum(self, a: Planes, b: Planes) -> Planes:
         lead = self._lead(a, b)
         return tuple(lead.if_positive(*pair) for pair in zip(a, b, strict=True))
 
-    def inverse(self, a: Number) -> Number:
+    def inverse(self, a: Planes) -> Planes:
         return tuple(limb * -1.0 for limb in a)
 
-    def from_log(self, x: Vector) -> Number:
+    def from_log(self, x: Vector) -> Planes:
         return *map(x.constant, self.one[1:]), x
 
-    def plain(self, a: Number) -> Vector:
+    def plain(self, a: Planes) -> Vector:
         return _exp(self.logarithm(a))
 
-    def logarithm(self, a: Number) -> Vector:
+    def logarithm(self, a: Planes) -> Vector:
         return reduce(add, a)
 
     magnitude = logarithm
 
-    def _lead(self, a: Number, b: Number) -> Vector:
+    def _lead(self, a: Planes, b: Planes) -> Vector:
         return self.logarithm(tuple(x - y for x, y in zip(a, b, strict=True)))
 
 
 SCALED, WIDE, LOGS = Scaled(), Wide(), Logs()
-
-
-@cache
-def in_limbs(count: int) -> Arithmetic:
-    return type(f"Limbs{count}", (Limbs,), {})(count)
-
-
-def __getattr__(name: str) -> Arithmetic:
-    """Find an arithmetic in limbs by the name that a kernel's source gives it."""
-    if not name.startswith("LIMBS"):
-        raise AttributeError(name)
-    return in_limbs(int(name.removeprefix("LIMBS")))
+in_limbs = cache(Limbs)

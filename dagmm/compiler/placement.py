@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
-from dagmm.engine import Axis
+from dagmm.compiler.plan import Axis
+from dagmm.compiler.sites import Site
 from dagmm.graph import Factor, Node, Ref, Template
-from dagmm.inference.sites import Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +44,10 @@ class Placement:
     copies: dict[Ref, Axis]
 
 
-@lru_cache(maxsize=256)
 def place(
     template: Template,
-    names: tuple[str, ...],
-    hidden: tuple[str, ...],
+    names: Collection[str],
+    hidden: Collection[str],
     short: frozenset[int],
     *,
     early: bool,

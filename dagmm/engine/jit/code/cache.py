@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import os
 import stat
@@ -16,7 +15,8 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding as llvm
 
-from dagmm.engine.jit.source import ENTRY, OVERRUN, WRONG_TYPE, Rendered
+from dagmm.engine.jit.code.builder import Function
+from dagmm.engine.jit.code.machine import Kernel, object_code, target
 from dagmm.support.wording import warn
 
 MOST_BYTES = 2**26  # on disk: a few thousand kernels
@@ -24,32 +24,7 @@ MOST_LOADED = 256  # beside those that live models hold; one from disk loads in 
 
 _SUFFIX = ".dagmm-kernel"
 _SEAL_BYTES = 32
-_BUILDERS = ("arithmetic", "bounds", "intrinsics", "machine_code", "vectors")
-"""The modules that turn a kernel's source into instructions."""
-_NUMBA_SETTINGS = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "OPT")
 _locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
-
-
-class LoadedKernel:
-    """A kernel's machine code, which leaves memory when this object does."""
-
-    def __init__(self, code: bytes) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
-        self._entry = signature(self._engine.get_function_address(ENTRY))
-
-    def __call__(self, *arguments: object) -> int:
-        result = self._entry(arguments)
-        if result == OVERRUN:
-            raise IndexError("A kernel reached outside a buffer.")
-        if result == WRONG_TYPE:
-            raise TypeError("A kernel was given an array of the wrong type.")
-        return result
 
 
 def cache_folder() -> Path:
@@ -59,31 +34,31 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DAGMM_CACHE") or platformdirs.user_cache_dir("dagmm"))
 
 
-def compiled(rendered: Rendered) -> LoadedKernel:
+def compiled(function: Function) -> Kernel:
     """Return the kernel: from memory, from disk, or newly compiled."""
-    slot = _slot(rendered.text)
+    slot = _slot(function.text)
     if not slot:
         with _locks.setdefault(os.getpid(), threading.Lock()):
             if not slot:  # or another thread has filled it meanwhile
-                slot.append(LoadedKernel(_machine_code(rendered)))
+                slot.append(Kernel(_machine_code(function)))
     return slot[0]
 
 
 @lru_cache(maxsize=MOST_LOADED)
-def _slot(text: str) -> list[LoadedKernel]:
+def _slot(text: str) -> list[Kernel]:
     """Return a kernel's place in memory, which is empty until it is loaded."""
     return []
 
 
-def _machine_code(rendered: Rendered) -> bytes:
-    name = hashlib.sha256(_toolchain() + repr(rendered).encode()).hexdigest()[:32]
+def _machine_code(function: Function) -> bytes:
+    name = hashlib.sha256(_toolchain() + function.text.encode()).hexdigest()[:32]
     path = cache_folder() / (name + _SUFFIX)
     usable = _is_usable(path.parent)
     if usable and (code := _read(path)):
         return code
-    from dagmm.engine.jit.machine_code import object_code
+    from dagmm.engine.jit.code.instructions import module_of
 
-    code = object_code(rendered)
+    code = object_code(module_of(function, target().checked))
     if usable:
         with suppress(OSError):  # a full or read-only disk only means compiling again next time
             _write(path, code)
@@ -155,14 +130,7 @@ def _evict(folder: Path) -> None:
 
 @cache
 def _toolchain() -> bytes:
-    """Return all that a kernel's machine code depends on, beside its own source."""
-    machine = (
-        sys.version,
-        llvmlite.__version__,
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten(),
-        [os.environ.get(f"NUMBA_{name}") for name in _NUMBA_SETTINGS],
-    )
-    sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in _BUILDERS]
+    """Return all that a kernel's machine code depends on, beside its own listing."""
+    machine = (sys.version, llvmlite.__version__, llvm.get_process_triple(), target())
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     return b"".join([repr(machine).encode(), *sources])

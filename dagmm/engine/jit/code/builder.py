@@ -1,0 +1,127 @@
+"""Assemble a kernel's statements. Only integers and generated names go into one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from operator import itemgetter
+from typing import Any, Literal, TypeVar
+
+from dagmm.engine.jit.code.arithmetic import SCALED, Arithmetic
+from dagmm.engine.jit.code.listing import listing
+from dagmm.engine.jit.code.tree import Buffer, Integer, Number, Size, Statement
+
+Value = TypeVar("Value", Integer, Number)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A finished kernel. It takes buffers and named integers, and returns 0 or a failure's code."""
+
+    arguments: tuple[Buffer | str, ...]
+    body: list[Statement]
+
+    @cached_property
+    def ordered(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+        """Picks the arguments, in order, from a mapping by name."""
+        return itemgetter(
+            *(each if isinstance(each, str) else each.name for each in self.arguments)
+        )
+
+    @cached_property
+    def text(self) -> str:
+        """A listing for people to read, which also tells kernels apart in the cache."""
+        return listing(self.arguments, self.body)
+
+
+class Builder:
+    """A function under construction. An argument is declared by asking for it."""
+
+    def __init__(self) -> None:
+        self._arguments: dict[str, Buffer | str] = {}
+        self._statements: list[Statement] = []
+        self._serial = count()
+
+    def finish(self) -> Function:
+        return Function(tuple(self._arguments.values()), self._statements)
+
+    def integer(self, name: str) -> Integer:
+        self._arguments[name] = name
+        return Integer("name", (name,))
+
+    def integers(self, name: str, bits: Literal[32, 64] = 64) -> Buffer:
+        buffer = self._arguments[name] = Buffer(name, None, bits)
+        return buffer
+
+    def numbers(self, name: str, arithmetic: Arithmetic = SCALED) -> Buffer:
+        buffer = self._arguments[name] = Buffer(name, arithmetic)
+        return buffer
+
+    def let(self, prefix: str, value: Value) -> Value:
+        """Work out a value here, once, and return its name."""
+        return self._named("let", prefix, value)
+
+    def variable(self, prefix: str, value: Value) -> Value:
+        """Do as `let` does, for a value that `set` may change."""
+        return self._named("variable", prefix, value)
+
+    def counter(self, prefix: str, start: Size = 0) -> Integer:
+        """Return an integer variable."""
+        return self.variable(prefix, Integer("+", (start, 0)) if isinstance(start, int) else start)
+
+    def set(self, variable: Integer | Number, value: Size | Number) -> None:
+        self._add("set", variable, value)
+
+    def store(self, buffer: Buffer, index: Size, value: Size | Number) -> None:
+        assert buffer.arithmetic is getattr(value, "arithmetic", None)
+        self._add("store", buffer, index, value)
+
+    def fail_if(self, condition: Integer, code: int) -> None:
+        with self.when(condition):
+            self._add("return", code)
+
+    @contextmanager
+    def loop(self, prefix: str, start: Size, stop: Size, step: int = 1) -> Iterator[Integer]:
+        """Loop as over Python's `range`, and yield the counter."""
+        counter = Integer("name", (self._fresh(prefix),))
+        with self._inside(self._add("for", counter, start, stop, step).body):
+            yield counter
+
+    @contextmanager
+    def as_long_as(self, condition: Integer) -> Iterator[None]:
+        with self._inside(self._add("while", condition).body):
+            yield
+
+    @contextmanager
+    def when(self, condition: Integer | Literal[True]) -> Iterator[None]:
+        with self._inside(
+            self._statements if condition is True else self._add("if", condition).body
+        ):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """Follow a `when`."""
+        with self._inside(self._statements[-1].otherwise):
+            yield
+
+    @contextmanager
+    def _inside(self, body: list[Statement]) -> Iterator[None]:
+        outer, self._statements = self._statements, body
+        yield
+        self._statements = outer
+
+    def _named(self, operation: str, prefix: str, value: Value) -> Value:
+        name = replace(value, operation="name", operands=(self._fresh(prefix),))
+        self._add(operation, name, value)
+        return name
+
+    def _fresh(self, prefix: str) -> str:
+        return f"{prefix}_{next(self._serial)}"
+
+    def _add(self, operation: str, *operands: Any) -> Statement:
+        self._statements.append(Statement(operation, operands, [], []))
+        return self._statements[-1]

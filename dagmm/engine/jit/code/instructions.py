@@ -1,0 +1,268 @@
+"""Turn a kernel's tree into LLVM instructions, with llvmlite, the back end of Numba.
+
+The tree is already typed and vectorised, so Numba's front end would have nothing to add but the
+second that it takes to start.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+
+from dagmm.engine.jit.code.builder import Function
+from dagmm.engine.jit.code.entry import add_entry
+from dagmm.engine.jit.code.machine import OUT_OF_BOUNDS
+from dagmm.engine.jit.code.tree import Buffer, Integer, Number, Size, Statement, spelt_out
+from dagmm.engine.jit.code.vectors import DOUBLE, WORD, Vector, chunks
+
+Pack = list[tuple[Vector, ...]]
+"""A `Number`'s value: for each chunk of its width, a vector for each plane."""
+
+_TRUTH = ir.IntType(1)
+_ARITHMETIC = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "//": "udiv",
+    "%": "urem",
+    "&": "and_",
+    "|": "or_",
+}
+
+
+def module_of(function: Function, checked: bool) -> ir.Module:
+    """Return the kernel with its entry from Python. If `checked`, each access tests its bounds."""
+    module = ir.Module()
+    body = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), "body")
+    body.linkage = "internal"
+    body.attributes.add("noinline")
+    _Emitter(function, body, checked)
+    add_entry(module, body, function.arguments)
+    return module
+
+
+class _Emitter:
+    """Writes a function whose one argument holds a value, or an address and a length, for each."""
+
+    def __init__(self, function: Function, target: ir.Function, checked: bool) -> None:
+        self.checked = checked
+        self.prologue = ir.IRBuilder(target.append_basic_block())
+        start = target.append_basic_block()
+        self.builder = ir.IRBuilder(start)
+        self.values: dict[str, Any] = {}
+        self.cells: dict[str, Any] = {}  # on the stack, for what can change
+        self.buffers: dict[str, tuple[list[Any], Any]] = {}
+        for place, argument in enumerate(function.arguments):
+            self._take(argument, target.args[0], 2 * place)
+        self._block(function.body)
+        self.builder.ret(WORD(0))
+        self.prologue.branch(start)
+
+    def _take(self, argument: Buffer | str, words: Any, place: int) -> None:
+        setup = self.prologue
+        value = setup.load(setup.gep(words, [WORD(place)]))
+        if isinstance(argument, str):
+            self.values[argument] = value
+            return
+        item = DOUBLE if argument.arithmetic else ir.IntType(argument.bits)
+        count = len(argument.arithmetic.zero) if argument.arithmetic else 1
+        size = setup.load(setup.gep(words, [WORD(place + 1)]))
+        length = setup.udiv(size, WORD(count * argument.bits // 8))
+        first = setup.inttoptr(value, item.as_pointer())
+        later = [setup.gep(first, [setup.mul(length, WORD(plane))]) for plane in range(1, count)]
+        self.buffers[argument.name] = [first, *later], length
+
+    # Statements
+
+    def _block(self, statements: list[Statement]) -> None:
+        builder = self.builder
+        for statement in statements:
+            _, _, body, otherwise = statement
+            match spelt_out(statement):
+                case "let", name, value:
+                    self.values[name.operands[0]] = self._value(value)
+                case "variable" | "set", name, value:
+                    self._set(name, value)
+                case "store", buffer, index, value:
+                    self._store(buffer, index, value)
+                case "return", code:
+                    builder.ret(WORD(code))
+                case "if", condition:
+                    with builder.if_else(self._truth(condition)) as branches:
+                        for branch, inner in zip(branches, (body, otherwise), strict=True):
+                            with branch:
+                                self._block(inner)
+                case "while", condition:
+                    self._repeat(condition, body)
+                case "for", counter, start, stop, step:
+                    self._set(counter, start)
+                    end = Integer("name", (f"{counter.operands[0]} end",))
+                    self.values[end.operands[0]] = self._integer(stop)
+                    onward = Statement("set", (counter, counter + step), [], [])
+                    self._repeat(counter < end if step > 0 else counter > end, [*body, onward])
+
+    def _repeat(self, condition: Integer, body: list[Statement]) -> None:
+        builder = self.builder
+        test, inside, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(self._truth(condition), inside, after)
+        builder.position_at_end(inside)
+        self._block(body)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def _set(self, variable: Integer | Number, value: Any) -> None:
+        if isinstance(variable, Integer):
+            parts = [self._integer(value)]
+        else:
+            parts = [
+                plane.value for chunk in self._spread(value, variable.width) for plane in chunk
+            ]
+        name = variable.operands[0]
+        if name not in self.cells:
+            self.cells[name] = [self.prologue.alloca(part.type) for part in parts]
+        for part, cell in zip(parts, self.cells[name], strict=True):
+            self.builder.store(part, cell)
+
+    def _store(self, buffer: Buffer, index: Size, value: Any) -> None:
+        if not isinstance(value, Number):
+            item = self.builder.trunc(self._integer(value), ir.IntType(buffer.bits))
+            self.builder.store(item, self._addresses(buffer, index, 0)[0])
+            return
+        pack, addresses = self._pack(value), self._addresses(buffer, index, value.width - 1)
+        for (start, _), chunk in zip(chunks(value.width), pack, strict=True):
+            for address, plane in zip(addresses, chunk, strict=True):
+                plane.store(self._after(address, start))
+
+    # Memory
+
+    def _addresses(self, buffer: Buffer, index: Size, reach: int) -> list[Any]:
+        """Return an item's address in each plane, to access it and `reach` items more."""
+        builder, place = self.builder, self._integer(index)
+        if buffer.name not in self.buffers:
+            assert buffer.arithmetic and buffer.size
+            kind, setup = ir.ArrayType(DOUBLE, buffer.size), self.prologue
+            planes = [setup.gep(setup.alloca(kind), [WORD(0)] * 2) for _ in buffer.arithmetic.zero]
+            self.buffers[buffer.name] = planes, WORD(buffer.size)
+        planes, length = self.buffers[buffer.name]
+        if self.checked:  # as an unsigned number, a negative index is too large as well
+            ends = (place, builder.add(place, WORD(reach)))
+            outside = builder.or_(*(builder.icmp_unsigned(">=", end, length) for end in ends))
+            with builder.if_then(outside, likely=False):
+                builder.ret(WORD(OUT_OF_BOUNDS))
+        return [builder.gep(plane, [place]) for plane in planes]
+
+    def _after(self, address: Any, items: int) -> Any:
+        return self.builder.gep(address, [WORD(items)]) if items else address
+
+    # Expressions
+
+    def _value(self, node: Integer | Number) -> Any:
+        return self._pack(node) if isinstance(node, Number) else self._integer(node)
+
+    def _truth(self, node: Integer) -> Any:
+        value = self._scalar(node)
+        return value if value.type == _TRUTH else self.builder.icmp_signed("!=", value, WORD(0))
+
+    def _integer(self, node: Size) -> Any:
+        value = self._scalar(node)
+        return self.builder.zext(value, WORD) if value.type == _TRUTH else value
+
+    def _scalar(self, node: Size) -> Any:
+        """Return a 64-bit integer, or for a comparison one bit."""
+        if not isinstance(node, Integer):
+            return WORD(int(node))
+        builder = self.builder
+        match spelt_out(node):
+            case "name", name:
+                return self.values[name] if name in self.values else builder.load(*self.cells[name])
+            case "item", buffer, index:
+                return builder.sext(builder.load(self._addresses(buffer, index, 0)[0]), WORD)
+            case "choose", condition, *options:
+                return builder.select(self._truth(condition), *map(self._integer, options))
+            case "find", weights, wanted:
+                return self._find(weights, wanted)
+            case sign, Number() as left, right:
+                return builder.fcmp_ordered(
+                    sign, *(self._pack(x)[0][0].first() for x in (left, right))
+                )
+        operation, (left, right) = node.operation, map(self._integer, node.operands)
+        if operation == "probably":
+            return self._probably(left, right)
+        if operation in ("min", "max"):
+            wins = builder.icmp_signed("<" if operation == "min" else ">", left, right)
+            return builder.select(wins, left, right)
+        if operation in _ARITHMETIC:
+            return getattr(builder, _ARITHMETIC[operation])(left, right)
+        return builder.icmp_signed(operation, left, right)
+
+    def _find(self, weights: Number, wanted: Number) -> Any:
+        builder, ((number,),), found = self.builder, self._pack(wanted), WORD(0)
+        for (start, length), (lanes,) in zip(
+            chunks(weights.width), self._pack(weights), strict=True
+        ):
+            equal = builder.fcmp_ordered("==", lanes.value, number.pick([0] * length).value)
+            bits = builder.zext(builder.bitcast(equal, ir.IntType(length)), WORD)
+            found = builder.or_(found, builder.shl(bits, WORD(start)))
+        return builder.and_(builder.cttz(found, _TRUTH(0)), WORD(63))
+
+    def _probably(self, value: Any, guess: Any) -> Any:
+        builder, result = self.builder, self.prologue.alloca(WORD)
+
+        def hidden(number: Any) -> Any:  # or the optimiser would remove the branch
+            return builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [number], True)
+
+        builder.store(guess, result)
+        with builder.if_then(builder.icmp_signed("!=", hidden(value), guess), likely=False):
+            builder.store(hidden(value), result)
+        return builder.load(result)
+
+    def _pack(self, node: Number) -> Pack:
+        builder, arithmetic, spans = self.builder, node.arithmetic, chunks(node.width)
+        match spelt_out(node):
+            case "name", name if name in self.values:
+                return self.values[name]
+            case "name", name:
+                planes = (Vector(builder, builder.load(cell)) for cell in self.cells[name])
+                return list(zip(*[planes] * len(arithmetic.zero), strict=True))
+            case "constant", *parts:
+                return [tuple(Vector.filled(builder, n, x) for x in parts) for _, n in spans]
+            case "load", buffer, index, stride:
+                addresses = self._addresses(buffer, index, (node.width - 1) * stride)
+                return [
+                    tuple(
+                        Vector.load(builder, self._after(a, at * stride), n, stride)
+                        for a in addresses
+                    )
+                    for at, n in spans
+                ]
+            case "across", operation, weights:
+                return [_folded(getattr(arithmetic, operation), self._pack(weights))]
+            case "from_log", logs:
+                return [arithmetic.from_log(*chunk) for chunk in self._pack(logs)]
+        formula = getattr(node.operands[0].arithmetic, node.operation)
+        results = map(formula, *(self._spread(operand, node.width) for operand in node.operands))
+        return [(result,) if isinstance(result, Vector) else result for result in results]
+
+    def _spread(self, node: Number, width: int) -> Pack:
+        pack = self._pack(node)
+        if node.width == width:
+            return pack
+        repeated = {
+            n: tuple(plane.pick([0] * n) for plane in pack[0]) for n in dict(chunks(width)).values()
+        }
+        return [repeated[length] for _, length in chunks(width)]
+
+
+def _folded(formula: Any, pack: Pack) -> tuple[Vector, ...]:
+    """Combine chunks of a length, and halve the result, until one number is left."""
+    for length in (8, 4, 2):
+        if same := [chunk for chunk in pack if chunk[0].length == length]:
+            merged, half = reduce(formula, same), length // 2
+            pack = [chunk for chunk in pack if chunk[0].length < length]
+            for lanes in (range(half), range(half, length)):
+                pack.append(tuple(plane.pick(lanes) for plane in merged))
+    return reduce(formula, pack)

@@ -1,0 +1,227 @@
+"""Build the kernels that work out a slot's weights for each row, and collect their sums.
+
+A quadratic is evaluated a tile of rows at a time. Vectors run across the rows, so they are full
+however few the states are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from dagmm.compiler import Axis
+from dagmm.engine.jit.code import (
+    LOGS,
+    SCALED,
+    Arithmetic,
+    Builder,
+    Function,
+    Integer,
+    Number,
+    Size,
+    real,
+)
+from dagmm.engine.jit.kernels.loops import WIDEST, View, contraction, storing, tiles
+
+ROWS = 32  # four registers, which hide the latency of an exponential's series
+PITCH = ROWS + 8  # a power of two would crowd a column into a few sets of the cache
+_STATE, _FEATURE, _ROW = Axis("state", 0), Axis("feature", 0), Axis("row", 0)
+
+
+class Shape(NamedTuple):
+    states: int
+    parts: int
+    features: int
+    columns: int
+
+
+class _Tile:
+    """The lines of the working space: 1, the centred columns, the features and each part's logs."""
+
+    first: Integer
+    filled: Integer
+
+    def __init__(self, code: Builder, shape: Shape) -> None:
+        self.code, self.shape, self.work = code, shape, code.numbers("work")
+        self.features = 1 + shape.columns
+        self.parts = self.features + shape.features
+
+    def line(self, number: Size) -> Number:
+        return self.work.load(number * ROWS, ROWS)
+
+    def part(self, state: Size, part: Size) -> Size:
+        return self.parts + state * self.shape.parts + part
+
+    def clamped(self, row: Integer) -> Integer:
+        """Return a row of the data. A tile that is not full repeats its last."""
+        return self.first + row.at_most(self.filled - 1)
+
+    @contextmanager
+    def each(self, *, with_parts: bool) -> Iterator[None]:
+        """Loop over the tiles, working out the features and each part's log weight."""
+        code, work, (states, parts, features, columns) = self.code, self.work, self.shape
+        values, centre, rows = code.numbers("values"), code.numbers("centre"), code.integer("rows")
+        code.store(work, 0, real(1, ROWS))
+        with code.loop("tile", 0, rows, ROWS) as self.first:
+            self.filled = code.let("filled", (rows - self.first).at_most(ROWS))
+            with code.loop("d", 0, columns) as d:
+                shift = code.let("shift", -centre.load(d))
+                with code.loop("row", 0, ROWS) as row:
+                    code.store(
+                        work,
+                        (d + 1) * ROWS + row,
+                        values.load(self.clamped(row) * columns + d) + shift,
+                    )
+            with code.loop("f", 0, features) as f:
+                left, right = (
+                    self.line(code.integers("pairs").item(f + at)) for at in (0, features)
+                )
+                code.store(work, (self.features + f) * ROWS, left * right)
+            if with_parts:
+                operands = [
+                    View(code.numbers("coefficients"), 0, {_STATE: features, _FEATURE: 1}),
+                    View(work, self.features * ROWS, {_FEATURE: ROWS, _ROW: 1}),
+                ]
+                result = View(work, self.parts * ROWS, {_STATE: ROWS, _ROW: 1})
+                extents = {_STATE: states * parts, _FEATURE: features, _ROW: ROWS}
+                contraction(code, extents, [result], [operands], "add", storing(code))
+            yield
+
+
+def _peak(code: Builder, tile: _Tile, first: Size, count: int) -> Number:
+    """Return minus the largest of some lines of logs, which is finite even if none of them is."""
+    peak = code.variable("peak", real(-1e308, ROWS))
+    with code.loop("part", 0, count) as part:
+        code.set(peak, tile.line(first + part).combined("maximum", peak))
+    return code.let("lowered", -peak)
+
+
+def _lowest(low: Number, logs: Number) -> Number:
+    return low.combined("minimum", logs.exponential(LOGS).positive().logarithm())
+
+
+@lru_cache(maxsize=64)
+def evaluation(shape: Shape, target: Arithmetic) -> Function:
+    """Build the kernel that gives each row's weights, scaled to a peak of one if `target` asks."""
+    code = Builder()
+    tile, turned = _Tile(code, shape), code.numbers("turned", target)
+    low = code.variable("low", real(0, ROWS))
+    with tile.each(with_parts=True):
+        lowered = (
+            _peak(code, tile, tile.parts, shape.states * shape.parts) if target.shifted else None
+        )
+        if lowered:
+            code.store(tile.work, ROWS, -lowered)
+            with code.loop("row", 0, tile.filled) as row:
+                code.store(code.numbers("shifts"), tile.first + row, tile.work.load(ROWS + row))
+
+        def weight(state: Size, part: Size) -> Number:
+            logs = tile.line(tile.part(state, part))
+            if lowered:
+                logs = code.let("below", logs + lowered)
+                code.set(low, _lowest(low, logs))
+            return logs.exponential(target)
+
+        with code.loop("state", 0, shape.states) as state:
+            total = code.variable("total", weight(state, 0))
+            if shape.parts > 1:
+                with code.loop("part", 1, shape.parts) as part:
+                    code.set(total, total + weight(state, part))
+            code.store(turned, state * PITCH, total)
+        with code.loop("row", 0, tile.filled) as row:
+            origin = View(turned, row, {_STATE: PITCH})
+            goal = View(
+                code.numbers("weights", target), (tile.first + row) * shape.states, {_STATE: 1}
+            )
+            contraction(code, {_STATE: shape.states}, [goal], [[origin]], "add", storing(code))
+    code.store(code.numbers("lowest"), 0, low.across("minimum"))
+    return code.finish()
+
+
+@lru_cache(maxsize=64)
+def summation(shape: Shape) -> Function:
+    """Build the kernel that sums each feature, weighted by each part's share of the posterior."""
+    code, (states, parts, features, _) = Builder(), shape
+    tile, turned, sums = _Tile(code, shape), code.numbers("turned"), code.numbers("sums")
+    with tile.each(with_parts=parts > 1):
+        with code.when(tile.filled < ROWS), code.loop("state", 0, states) as state:
+            code.store(turned, state * PITCH, real(0, ROWS))
+        with code.loop("row", 0, tile.filled) as row, code.loop("state", 0, states) as state:
+            posterior = code.numbers("posterior").load((tile.first + row) * states + state)
+            code.store(turned, state * PITCH + row, posterior)
+        with code.loop("state", 0, states) as state:
+            weight = code.let("weight", turned.load(state * PITCH, ROWS))
+            if parts > 1:
+                lowered = _peak(code, tile, tile.part(state, 0), parts)
+                total = code.variable("total", real(0, ROWS))
+                with code.loop("part", 0, parts) as part:
+                    share = code.let(
+                        "share", (tile.line(tile.part(state, part)) + lowered).exponential(SCALED)
+                    )
+                    code.store(tile.work, tile.part(state, part) * ROWS, share)
+                    code.set(total, total + share)
+                # The total is at least one, unless every part is impossible.
+                weight = code.let("weight", weight / total.combined("maximum", real(1)))
+            with code.loop("part", 0, parts) as part:
+                share = (
+                    code.let("share", weight * tile.line(tile.part(state, part)))
+                    if parts > 1
+                    else weight
+                )
+                with code.loop("f", 0, features) as f:
+                    place = (state * parts + part) * features + f
+                    added = (share * tile.line(tile.features + f)).across("add")
+                    code.store(sums, place, sums.load(place) + added)
+    return code.finish()
+
+
+@lru_cache(maxsize=64)
+def conversion(fixed_size: int | None, target: Arithmetic) -> Function:
+    """Build the kernel that scales each row of given log weights and exponentiates it."""
+    code = Builder()
+    logs, shifts, rows = code.numbers("given"), code.numbers("shifts"), code.integer("rows")
+    size, lowered = fixed_size or code.integer("size"), code.numbers("lowered")
+    widest = WIDEST if fixed_size else 8
+    with code.loop("row", 0, rows) as row:
+        peak = code.variable("peak", real(-1e308))
+        for start, width in tiles(code, size, widest):
+            own = logs.load(row * size + start, width).across("maximum")
+            code.set(peak, own.combined("maximum", peak))
+        code.store(shifts, row, peak)
+        for start, width in tiles(code, size, widest):
+            code.store(lowered, row * size + start, logs.load(row * size + start, width) + -peak)
+    # The exponentials take no notice of where rows end, so that their vectors are full.
+    width = ROWS if fixed_size else 8
+    low = code.variable("low", real(0, width))
+    for at, count in tiles(code, rows * size, width):
+        below = code.let("below", lowered.load(at, count))
+        code.set(low, _lowest(low, below))
+        code.store(code.numbers("weights", target), at, below.exponential(target))
+    code.store(code.numbers("lowest"), 0, low.across("minimum"))
+    return code.finish()
+
+
+@lru_cache(maxsize=64)
+def gathering(size: int) -> Function:
+    """Build the kernel that adds to each row its entry of a table."""
+    return _between_table_and_rows(size, to_rows=True)
+
+
+@lru_cache(maxsize=64)
+def scattering(size: int) -> Function:
+    """Build the kernel that adds each row to its entry of a table."""
+    return _between_table_and_rows(size, to_rows=False)
+
+
+def _between_table_and_rows(size: int, to_rows: bool) -> Function:
+    code = Builder()
+    with code.loop("row", 0, code.integer("rows")) as row:
+        entry = code.let("entry", code.integers("entries", 32).item(row))
+        ends = [(code.numbers("by_row"), row * size), (code.numbers("table"), entry * size)]
+        (goal, place), (origin, index) = ends if to_rows else ends[::-1]
+        for start, width in tiles(code, size, WIDEST):
+            total = goal.load(place + start, width) + origin.load(index + start, width)
+            code.store(goal, place + start, total)
+    return code.finish()

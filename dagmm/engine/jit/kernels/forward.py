@@ -1,0 +1,157 @@
+"""Build the forward pass over a block."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial, reduce
+from math import inf
+from operator import add
+
+from dagmm.compiler import Contraction, Plan, Tensor, needed_steps
+from dagmm.engine.jit.code import LOGS, SCALED, Buffer, Integer, Number, real
+from dagmm.engine.jit.kernels.frame import Blueprint
+from dagmm.engine.jit.kernels.loops import View, storing
+from dagmm.engine.jit.kernels.walk import Walk
+from dagmm.support.limbs import FAR
+
+UNDERFLOW, EXTREME = 1, 2
+"""What the kernel returns when it gives up."""
+
+_UNCHECKED_ROWS = 7  # a mask: logarithms drift slowly, so every eighth row is often enough
+
+
+def guarded_step(plan: Plan) -> Contraction:
+    """Return the step after which the transitions have refilled whatever states they can.
+
+    Every path through the row passes through its result. If each entry there is far above the
+    smallest float, or is an exact zero, no earlier underflow can matter.
+    """
+    carried = {plan.incoming}
+    refills = []
+    for step in plan.steps:
+        if carried.intersection(step.operands):
+            carried.add(step.result)
+            refills += [step] if set(step.eliminated) & set(plan.incoming.axes) else []
+    return refills[-1] if refills else plan.steps[-1]
+
+
+@lru_cache(maxsize=256)
+def early_slots(plan: Plan) -> list[int]:
+    """Return the slots that are multiplied in before the guard."""
+    steps = needed_steps(plan.steps, [guarded_step(plan).result])
+    return [i for i, slot in enumerate(plan.slots) if any(slot in s.operands for s in steps)]
+
+
+def forward(blueprint: Blueprint) -> Walk:
+    """Build the kernel that scores each piece, and keeps its messages if the query goes back."""
+    walk = Walk(blueprint, on_lattice=False)
+    plan, code, guarded = walk.plan, walk.code, guarded_step(walk.plan)
+    with walk.groups():
+        with walk.each_piece(at_end=False):
+            walk.copy(walk.view(plan.incoming), walk.message("start", plan.incoming.axes))
+            code.store(_scales(walk), walk.row.lane, real(0))
+        with walk.rows(backwards=False):
+            for step in plan.steps:
+                walk.run([step])
+                if walk.arithmetic is SCALED and step == guarded:
+                    walk.then(partial(_guard, walk, step.result))
+            walk.then(partial(_finish_row, walk))
+        with walk.each_piece(at_end=True):
+            with code.when(walk.ends_sequence):
+                for step in plan.closing:
+                    walk.contract(step)
+                _add_to_scale(walk, _level(walk, walk.fold([plan.closing[-1].result], "add")))
+            with code.otherwise():
+                _carry(walk, walk.message("message", ()))
+            code.store(code.numbers("scores"), walk.row.piece, _scales(walk).load(walk.row.lane))
+    return walk
+
+
+def _scales(walk: Walk) -> Buffer:
+    """Return the log of what has been divided out of each lane's message."""
+    return Buffer("scales", SCALED, size=walk.blueprint.lanes)
+
+
+def _add_to_scale(walk: Walk, growth: Number) -> None:
+    walk.code.store(_scales(walk), walk.row.lane, _scales(walk).load(walk.row.lane) + growth)
+
+
+def _carry(walk: Walk, target: View) -> None:
+    settle = Number.plain if walk.arithmetic is SCALED else Number.settled
+    walk.copy(target, walk.view(walk.plan.outgoing), settle)
+
+
+def _guard(walk: Walk, tensor: Tensor) -> None:
+    """Give up if a state is near underflow, or is zero where underflow could have made it so."""
+    code = walk.code
+    with code.when(walk.fold([tensor], "minimum") < SCALED.TRUSTED):
+        faint = walk.fold([tensor], "minimum", Number.positive) < SCALED.TRUSTED
+        code.fail_if(faint | (walk.row.since >= code.integer("exact_zeros")), UNDERFLOW)
+
+
+def _level(walk: Walk, size: Number) -> Number:
+    """Return the log of a message's size, or give up if that is so large that digits were lost."""
+    level = walk.code.let("level", size.logarithm())
+    if walk.blueprint.query.fragile and walk.arithmetic is not SCALED:
+        walk.code.fail_if((level > FAR) | ((level < -FAR) & (level > -inf)), EXTREME)
+    return level
+
+
+def _finish_row(walk: Walk) -> None:
+    """Rescale the outgoing message if it has drifted, write what is wanted, and carry it on."""
+    query, plan, code = walk.blueprint.query, walk.plan, walk.code
+    assert isinstance(walk.step, Integer)
+    # Logarithms cannot underflow, and are rescaled only to keep their digits.
+    seldom = walk.arithmetic is LOGS and query.kind != "filter"
+    with code.when(~(walk.step & _UNCHECKED_ROWS) if seldom else True):
+        mass = _rescale(walk)
+        if query.kind == "filter":
+            with code.when(code.integer("writes")):
+                _write_filtered(walk, mass)
+    _carry(walk, walk.view(plan.incoming))
+    if query.two_way:
+        carried = walk.view(plan.incoming)._replace(strides=walk.view(plan.outgoing).strides)
+        walk.copy(View(walk.numbers("lattice"), walk.row.after, {}), carried)
+
+
+def _rescale(walk: Walk) -> Number:
+    """Add the row's growth to its piece's scale, and return the size left in the message."""
+    query, code, outgoing = walk.blueprint.query, walk.code, walk.view(walk.plan.outgoing)
+    entries = walk.row.entries if walk.arithmetic.shifted else ()
+    shifts = [code.numbers(f"shifts{slot}").load(entry) for slot, entry in enumerate(entries)]
+    growth = code.variable("growth", reduce(add, shifts or [real(0)]))
+    size = walk.fold([walk.plan.outgoing], "add" if query.kind == "filter" else "maximum")
+    with code.when(True if query.increments else drifted(size)):
+        if walk.arithmetic is SCALED:
+            code.fail_if(~(size >= SCALED.LOWEST_PEAK), UNDERFLOW)
+        level = _level(walk, size)
+        code.set(growth, growth + level)
+        if query.increments:
+            exact = size if query.limbs > 1 else growth
+            with code.when(code.integer("writes")):
+                code.store(code.numbers("increments", exact.arithmetic), walk.row.number, exact)
+        with code.when(level > -inf):
+            inverse = code.let("inverse", size.inverse())
+            walk.copy(outgoing, outgoing, lambda weights: weights * inverse)
+        code.set(size, walk.one)
+    _add_to_scale(walk, growth)
+    return size
+
+
+def _write_filtered(walk: Walk, mass: Number) -> None:
+    query, code = walk.blueprint.query, walk.code
+    in_limbs, share = query.logs and query.limbs > 1, code.let("share", mass.inverse())
+
+    def shown(weights: Number) -> Number:
+        shares = weights * share
+        return shares if in_limbs else shares.logarithm() if query.logs else shares.plain()
+
+    for i, step in enumerate(walk.blueprint.marginals):
+        output = code.numbers(f"out{i}", walk.arithmetic if in_limbs else SCALED)
+        result = walk.whole(output, walk.row.number, step.result.axes)
+        walk.emit(result, [walk.view(walk.plan.outgoing)], write=storing(code, shown))
+
+
+def drifted(size: Number) -> Integer:
+    """Return whether a message of this size must be rescaled."""
+    (low, high), magnitude = size.arithmetic.STEADY, size.magnitude()
+    return ~((magnitude > low) & (magnitude < high))

@@ -1,0 +1,6 @@
+"""Weights over named axes, in each form that the compiler knows."""
+
+from dagmm.potentials.dense import Dense, align, project
+from dagmm.potentials.density import Density, Quadratic
+
+__all__ = ["Dense", "Density", "Quadratic", "align", "project"]
