@@ -29,7 +29,8 @@ from .families import VonMises as VonMises
 from .formats.hmmlearn import from_hmmlearn as from_hmmlearn
 from .formats.model_file import load as load
 from .formats.pgmpy import from_pgmpy as from_pgmpy
-from .maximization import maximize as maximize
+from .learning.assessment.selection import select as select
+from .learning.maximization import maximize as maximize
 from .model import Model as Model
 from .network import Network as Network
 from .proofs.assumptions import assumption_gap as assumption_gap
@@ -38,6 +39,5 @@ from .proofs.decisions import same_decision as same_decision
 from .proofs.distributions import same_distribution as same_distribution
 from .proofs.independencies import same_independencies as same_independencies
 from .proofs.verdict import Verdict as Verdict
-from .selection import select as select
 
 __version__: str

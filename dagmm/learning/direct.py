@@ -13,7 +13,7 @@ from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Params, flatten
 from dagmm.families.coordinates import Coordinates, ascend
 from dagmm.graph import Factor
-from dagmm.learning.blocks import Block, assemble, framed, make_blocks
+from dagmm.learning.bundles import Bundle, assemble, framed, make_bundles
 from dagmm.learning.equilibrium import transition_gradient
 from dagmm.learning.options import read_prior
 from dagmm.learning.priors import with_priors
@@ -31,14 +31,14 @@ class Space:
     def __init__(self, problem: Problem, origin: Point) -> None:
         self.problem, self.origin, self.latest = problem, origin, origin
         self.parts = {
-            block: Coordinates(
-                block.family,
+            bundle: Coordinates(
+                bundle.family,
                 params,
-                block.constraints,
-                block.prior,
-                block.family.counts(statistics),
+                bundle.constraints,
+                bundle.prior,
+                bundle.family.counts(statistics),
             )
-            for block, params, statistics in problem.reached(origin)
+            for bundle, params, statistics in problem.reached(origin)
         }
         ends = list(accumulate((part.size for part in self.parts.values()), initial=0))
         self.spans = {b: slice(*span) for b, span in zip(self.parts, pairwise(ends), strict=True)}
@@ -46,8 +46,8 @@ class Space:
 
     def definition(self, vector: Floats) -> Definition:
         updates: dict[Factor, Params] = {}
-        for block, part in self.parts.items():
-            updates |= block.scatter(part.params(vector[self.spans[block]]))
+        for bundle, part in self.parts.items():
+            updates |= bundle.scatter(part.params(vector[self.spans[bundle]]))
         return assemble(self.origin.definition, updates)
 
     def objective(self, vector: Floats) -> tuple[float, Floats]:
@@ -58,23 +58,23 @@ class Space:
                 self.latest = point = self.problem.evaluate(self.definition(vector))
         except (ImpossibleEvidence, ParameterError, np.linalg.LinAlgError):
             return -np.inf, gradient
-        for block, params, statistics in self.problem.reached(point):
-            raw = block.family.gradient(params, statistics, block.prior)
-            span = self.spans[block]
-            gradient[span] = self.parts[block].pull_back(
-                vector[span], _via_starts(block, point, raw)
+        for bundle, params, statistics in self.problem.reached(point):
+            raw = bundle.family.gradient(params, statistics, bundle.prior)
+            span = self.spans[bundle]
+            gradient[span] = self.parts[bundle].pull_back(
+                vector[span], _via_starts(bundle, point, raw)
             )
         return point.objective, gradient
 
 
-def _via_starts(block: Block, point: Point, gradient: Params) -> Params:
+def _via_starts(bundle: Bundle, point: Point, gradient: Params) -> Params:
     """Add what a transition table gains through the stationary starts that follow from it."""
     definition = point.definition
     for start in definition.stationary & point.statistics.keys():
         main = definition.template.main_factor(start.name)
-        if main in block.spans:
+        if main in bundle.spans:
             extra = transition_gradient(definition, start, point.statistics[start]["counts"])
-            gradient["table"][block.spans[main]] += flatten({"": extra}, block.leading[main])[""]
+            gradient["table"][bundle.spans[main]] += flatten({"": extra}, bundle.leading[main])[""]
     return gradient
 
 
@@ -83,9 +83,9 @@ def unpenalised(
 ) -> tuple[Problem, Definition]:
     """Return the problem whose objective is the plain log-likelihood, and its starting point."""
     source, plain = Local(dataset), read_prior(definition, 0)
-    blocks = make_blocks(definition, definition.params)
-    blocks = with_priors(definition, blocks, source, plain, catch_all=False)
-    return Problem(source, blocks, method), framed(definition, blocks)
+    bundles = make_bundles(definition, definition.params)
+    bundles = with_priors(definition, bundles, source, plain, catch_all=False)
+    return Problem(source, bundles, method), framed(definition, bundles)
 
 
 def climb(run: Run, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:

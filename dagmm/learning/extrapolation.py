@@ -11,7 +11,7 @@ from dagmm.errors import DagmmError
 from dagmm.families import Domain, Params
 from dagmm.families.linear import FRAME
 from dagmm.graph import Factor
-from dagmm.learning.blocks import assemble
+from dagmm.learning.bundles import assemble
 from dagmm.learning.problem import Point, Problem
 from dagmm.support.arrays import Floats
 
@@ -46,14 +46,14 @@ class Extrapolation:
 
     def _ahead(self, trail: list[Definition]) -> Definition:
         updates: dict[Factor, Params] = {}
-        for block in self.problem.blocks:
-            curve = [block.gather(each.params) for each in trail]
+        for bundle in self.problem.bundles:
+            curve = [bundle.gather(each.params) for each in trail]
             ahead = {
-                name: _along(block.family.domains[name], self.stride, *(p[name] for p in curve))
+                name: _along(bundle.family.domains[name], self.stride, *(p[name] for p in curve))
                 for name in curve[-1]
                 if name not in FRAME
             }
-            updates |= block.scatter(block.conform(ahead, curve[-1]))
+            updates |= bundle.scatter(bundle.conform(ahead, curve[-1]))
         return assemble(trail[-1], updates)
 
 

@@ -17,15 +17,12 @@ from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence
 from dagmm.inference.binding import step_of
 from dagmm.inference.gaps import check_gaps, scored
-from dagmm.learning.ascent import Ascent
-from dagmm.learning.blocks import finished, framed, make_blocks
+from dagmm.learning.bundles import finished, framed, make_bundles
 from dagmm.learning.direct import climb
-from dagmm.learning.labelling import Style
 from dagmm.learning.options import check_options, known_options, read_prior, with_frozen
 from dagmm.learning.priors import with_priors
 from dagmm.learning.problem import Problem
 from dagmm.learning.progress import Progress
-from dagmm.learning.race import Rules
 from dagmm.learning.report import Report, Trial
 from dagmm.learning.run import (
     COUNTED,
@@ -35,9 +32,12 @@ from dagmm.learning.run import (
     Run,
     Watcher,
 )
-from dagmm.learning.search import Search
 from dagmm.learning.source import Local, Source
-from dagmm.learning.starts import revived, uniform, with_shapes
+from dagmm.learning.starts.ascent import Ascent
+from dagmm.learning.starts.estimates import revived, uniform, with_shapes
+from dagmm.learning.starts.labelling import Style
+from dagmm.learning.starts.race import Rules
+from dagmm.learning.starts.search import Search
 from dagmm.support.arguments import generator
 
 GAIN_PER_ROW = 1e-8
@@ -101,11 +101,13 @@ def fit(
     )  # refuses a hidden real parent
     source.map(_check_gaps, definition)
     definition = replace(definition, hidden=frozenset(definition.template.modelled) - set(+seen))
-    blocks = with_priors(definition, make_blocks(definition), source, read_prior(definition, prior))
+    bundles = with_priors(
+        definition, make_bundles(definition), source, read_prior(definition, prior)
+    )
     leaps = method == "em" and tol is None
     leaps_after = _PLAIN_UPDATES if leaps else np.inf
     proceed = climb if method == "direct" else partial(Run.iterate, leaps_after=leaps_after)
-    definition = framed(definition, blocks)
+    definition = framed(definition, bundles)
     template, seen = definition.template, _census(source)
     parents = list(definition.inferable)
     parents = [name for name in parents if name not in template.childless]
@@ -116,9 +118,9 @@ def fit(
     restarts = None if restarts is None else max(restarts, 1)
     # Even a fit of one iteration is seldom the only one, unless it is a count.
     problem = Problem(
-        source, blocks, backend.repeated(1 if counted else MAX_ITER), method == "viterbi"
+        source, bundles, backend.repeated(1 if counted else MAX_ITER), method == "viterbi"
     )
-    rules = Rules(blocks, problem.method, problem.viterbi, max_iter, leaps)
+    rules = Rules(bundles, problem.method, problem.viterbi, max_iter, leaps)
     search = Search(definition, rules, unknown, restarts, generator(seed), redraw=bool(restarts))
     tol = GAIN_PER_ROW * max(rows, 100) if tol is None else tol
 
@@ -127,7 +129,7 @@ def fit(
         finish = partial(_finish, problem, proceed, 1 if counted else max_iter, tol, watch)
         try:
             if counted:
-                finish(ascent.begin(uniform(definition, blocks, search.unset)))
+                finish(ascent.begin(uniform(definition, bundles, search.unset)))
             else:
                 ascent.climb(finish, resume=method != "direct")
         except KeyboardInterrupt:
@@ -154,16 +156,16 @@ def _finish(
     run: Run,
 ) -> None:
     """Climb on the whole data. Zeros that an earlier fit left give way to a prior, or to data."""
-    blocks = problem.blocks
+    bundles = problem.bundles
     if not run.history:
-        run.definition = revived(run.definition, [b for b in blocks if b.prior.weight.any()])
+        run.definition = revived(run.definition, [b for b in bundles if b.prior.weight.any()])
     elif len(run.history) >= max_iter and not 0 <= run.gain < tol:
         run.reason = ITERATION_CAP
         return
     try:
         proceed(run, problem, max_iter, tol, watch)
     except ImpossibleEvidence:
-        softened = revived(run.definition, blocks)
+        softened = revived(run.definition, bundles)
         if softened is run.definition or run.history:
             raise
         run.definition = softened

@@ -15,7 +15,7 @@ from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Family
 from dagmm.families.coordinates import ascend
-from dagmm.learning.blocks import framed
+from dagmm.learning.bundles import framed
 from dagmm.learning.direct import unpenalised
 from dagmm.learning.problem import Point
 from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
@@ -73,7 +73,7 @@ class Parametrised:
         """Return the model at theta, or None where its parameters are refused."""
         try:
             with np.errstate(all="ignore"):
-                return framed(_plain(self.build(theta.copy())), self.problem.blocks)
+                return framed(_plain(self.build(theta.copy())), self.problem.bundles)
         except (ParameterError, OverflowError):
             return None
 
@@ -88,10 +88,10 @@ class Parametrised:
         except ImpossibleEvidence:
             return -np.inf, gradient
         pulls = []
-        for block, params, statistics in self.problem.reached(point):
-            tabled = definition.is_table(block.first)
-            family = block.family if tabled else definition.families[block.first.name]
-            pulls.append((block, family.gradient(params, statistics, block.prior)))
+        for bundle, params, statistics in self.problem.reached(point):
+            tabled = definition.is_table(bundle.first)
+            family = bundle.family if tabled else definition.families[bundle.first.name]
+            pulls.append((bundle, family.gradient(params, statistics, bundle.prior)))
         for axis, step in enumerate(np.diag(self.scale * _STEP)):
             up, down = self._definition(theta + step), self._definition(theta - step)
             width = _STEP * ((up is not None) + (down is not None)) or np.inf
@@ -103,8 +103,8 @@ class Parametrised:
                 rise = np.subtract(*np.where(valid, ends, point.objective))
                 gradient[axis] = rise / (_STEP * max(valid.sum(), 1))
                 continue
-            for block, pull in pulls:
-                high, low = (block.gather((side or definition).params) for side in (up, down))
+            for bundle, pull in pulls:
+                high, low = (bundle.gather((side or definition).params) for side in (up, down))
                 for name, slope in pull.items():
                     moved = high[name] != low[name]
                     gradient[axis] += slope[moved] @ (high[name][moved] - low[name][moved]) / width

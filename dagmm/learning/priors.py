@@ -1,4 +1,4 @@
-"""Giving each block its pseudo-observations, scaled to the data."""
+"""Giving each bundle its pseudo-observations, scaled to the data."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dagmm.families import Params, Prior
 from dagmm.families.linear import frame
 from dagmm.families.spread import FAR, check_sizes, drawn_in
 from dagmm.graph import Factor
-from dagmm.learning.blocks import Block
+from dagmm.learning.bundles import Bundle
 from dagmm.learning.rows import Positions
 from dagmm.learning.source import Source, choose_excerpt
 from dagmm.support.arrays import Floats
@@ -32,33 +32,33 @@ _FARTHEST_INPUT = 1e6  # deviations; beyond this, one row shortens a logit's ste
 
 def with_priors(
     definition: Definition,
-    blocks: list[Block],
+    bundles: list[Bundle],
     source: Source,
     given: Mapping[Factor, Floats],
     catch_all: bool = True,
-) -> list[Block]:
-    """Return the blocks with their priors and frames. Tables alone need no look at the data."""
-    real = [block for block in blocks if not definition.is_table(block.first)]
+) -> list[Bundle]:
+    """Return the bundles with their priors and frames. Tables alone need no look at the data."""
+    real = [bundle for bundle in bundles if not definition.is_table(bundle.first)]
     surveys = {}
     if real:
         surveys = source.on_excerpt(choose_excerpt(source.bounds), _survey, definition, real)
         source.map(_check_extremes, definition, {factor: own[1] for factor, own in surveys.items()})
     result = []
-    for block in blocks:
-        summary, own_frame, scarce = surveys.get(block.first, (None, {}, ()))
+    for bundle in bundles:
+        summary, own_frame, scarce = surveys.get(bundle.first, (None, {}, ()))
         weights = {
             factor: {"": _weight(definition, factor, given.get(factor), factor in scarce)}
-            for factor in block.leading
+            for factor in bundle.leading
         }
         for factor in weights:
             if catch_all and definition.is_table(factor):
                 weights[factor][""] += _catch_all(definition, source, factor)
-        weight = block.gather(weights)[""]
+        weight = bundle.gather(weights)[""]
         # Configurations that share everything share one prior.
-        if block.constraints.leaders:
-            names, ones = block.shapes[block.first], np.ones(block.count)
-            weight = (weight.T / np.min([block.constraints.pool(n, ones) for n in names], 0)).T
-        result.append(replace(block, prior=Prior(weight, summary), frame=own_frame))
+        if bundle.constraints.leaders:
+            names, ones = bundle.shapes[bundle.first], np.ones(bundle.count)
+            weight = (weight.T / np.min([bundle.constraints.pool(n, ones) for n in names], 0)).T
+        result.append(replace(bundle, prior=Prior(weight, summary), frame=own_frame))
     return result
 
 
@@ -78,22 +78,25 @@ def _weight(definition: Definition, factor: Factor, given: Floats | None, scarce
 
 
 def _survey(
-    dataset: Dataset, definition: Definition, blocks: list[Block]
+    dataset: Dataset, definition: Definition, bundles: list[Bundle]
 ) -> dict[Factor, tuple[Any, Params, list[Factor]]]:
-    """Return each block's summary, its frame, and those of its factors that have few rows."""
+    """Return each bundle's summary, its frame, and those of its factors that have few rows."""
     positions, surveys = Positions(definition, dataset), {}
-    for block in blocks:
-        first, rows = block.first, {factor: positions.governed(factor) for factor in block.leading}
-        scarce = [f for f in rows if len(rows[f]) < _ENOUGH_ROWS * prod(block.leading[f])]
-        if first.name not in dataset.columns and not block.family.discrete:
-            width = prod(block.family.value_shape or ())
+    for bundle in bundles:
+        first, rows = (
+            bundle.first,
+            {factor: positions.governed(factor) for factor in bundle.leading},
+        )
+        scarce = [f for f in rows if len(rows[f]) < _ENOUGH_ROWS * prod(bundle.leading[f])]
+        if first.name not in dataset.columns and not bundle.family.discrete:
+            width = prod(bundle.family.value_shape or ())
             values, inputs = np.ones((1, width)), np.zeros((1, definition.n_inputs(first)))
         else:
             _, values, inputs = positions.sample(first, rows[first], _SAMPLE_ROWS)
             if len(values) < _ENOUGH_ROWS or (first in scarce and not first.repeats):
                 _, values, inputs = positions.sample(first, np.arange(dataset.rows), _SAMPLE_ROWS)
-        count = 1 if first in scarce and not first.repeats else prod(block.leading[first])
-        summary = block.family.summarize(values, inputs, count)
+        count = 1 if first in scarce and not first.repeats else prod(bundle.leading[first])
+        summary = bundle.family.summarize(values, inputs, count)
         own_frame = frame(drawn_in(inputs, FAR), 1) if inputs.shape[1] else {}
         surveys[first] = summary, own_frame, [factor for factor in scarce if not factor.repeats]
     return surveys

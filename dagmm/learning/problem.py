@@ -15,7 +15,7 @@ from dagmm.engine import AUTO, Method
 from dagmm.families import Params, Statistics, total
 from dagmm.families.table import weighted_logs
 from dagmm.graph import Factor
-from dagmm.learning.blocks import Block, assemble
+from dagmm.learning.bundles import Bundle, assemble
 from dagmm.learning.source import Source
 
 
@@ -33,7 +33,7 @@ class Problem:
     """The log-likelihood of a source, or with `viterbi` of its best paths, plus the log prior."""
 
     source: Source
-    blocks: list[Block]
+    bundles: list[Bundle]
     method: Method = AUTO
     viterbi: bool = False
 
@@ -57,32 +57,32 @@ class Problem:
         self, definition: Definition, log_likelihood: float, statistics: Mapping[Factor, Statistics]
     ) -> Point:
         objective = log_likelihood
-        for block in self.blocks:
-            if block.prior.weight.any() and not statistics.keys().isdisjoint(block.leading):
-                objective += block.family.log_prior(block.gather(definition.params), block.prior)
+        for bundle in self.bundles:
+            if bundle.prior.weight.any() and not statistics.keys().isdisjoint(bundle.leading):
+                objective += bundle.family.log_prior(bundle.gather(definition.params), bundle.prior)
         return Point(definition, float(log_likelihood), float(objective), statistics)
 
-    def reached(self, point: Point) -> Iterator[tuple[Block, Params, Statistics]]:
-        """Yield each block that the data bears on, with its flat parameters and statistics."""
-        for block in self.blocks:
-            params = block.gather(point.definition.params)
-            if statistics := block.statistics(point.statistics, params):
-                yield block, params, statistics
+    def reached(self, point: Point) -> Iterator[tuple[Bundle, Params, Statistics]]:
+        """Yield each bundle that the data bears on, with its flat parameters and statistics."""
+        for bundle in self.bundles:
+            params = bundle.gather(point.definition.params)
+            if statistics := bundle.statistics(point.statistics, params):
+                yield bundle, params, statistics
 
     def update(self, point: Point) -> Definition:
         """Return the definition after the M-step."""
         updates: dict[Factor, Params] = {}
-        for block, params, statistics in self.reached(point):
-            new = block.family.update(params, statistics, block.prior, block.constraints)
-            block.check_constraints(new, params)
-            updates |= block.scatter(new)
+        for bundle, params, statistics in self.reached(point):
+            new = bundle.family.update(params, statistics, bundle.prior, bundle.constraints)
+            bundle.check_constraints(new, params)
+            updates |= bundle.scatter(new)
         return assemble(point.definition, updates)
 
     def windfall(self, definition: Definition, point: Point | None) -> float:
         """Return the part of a point's objective that a search should give no credit for."""
         return sum(
-            block.family.windfall(block.gather(definition.params), statistics, block.prior)
-            for block, _, statistics in (self.reached(point) if point else ())
+            bundle.family.windfall(bundle.gather(definition.params), statistics, bundle.prior)
+            for bundle, _, statistics in (self.reached(point) if point else ())
         )
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dagmm
 from dagmm import zoo
 from dagmm.learning import source
-from dagmm.learning.regrouping import Rows, regroupings
+from dagmm.learning.starts.regrouping import Rows, regroupings
 from tests.benchmarks import starts
 from tests.learning.models import EMIT, HMM, MOVE, START, flat, hmm, regimes, two_coins
 

@@ -10,9 +10,9 @@ from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.families import GaussianMixture, flatten
 from dagmm.graph import Factor
-from dagmm.learning.labelling import outputs
 from dagmm.learning.rows import Positions
-from dagmm.learning.starts import randomize
+from dagmm.learning.starts.estimates import randomize
+from dagmm.learning.starts.labelling import outputs
 from dagmm.support.arrays import Floats
 
 _SAMPLE_ROWS = 64

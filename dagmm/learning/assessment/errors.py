@@ -13,11 +13,11 @@ from dagmm.errors import ParameterError, Unsupported
 from dagmm.families.constraints import FROZEN
 from dagmm.families.coordinates import free_numbers
 from dagmm.graph import Factor
-from dagmm.learning.blocks import make_blocks
+from dagmm.learning.bundles import make_bundles
 from dagmm.learning.direct import Space, unpenalised
 from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.run import MAX_ITER
-from dagmm.learning.starts import with_shapes
+from dagmm.learning.starts.estimates import with_shapes
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 
@@ -32,10 +32,10 @@ def n_parameters(definition: Definition) -> int:
     if definition.theta is not None:
         return len(definition.theta)
     definition, total = with_shapes(definition), 0
-    for block in make_blocks(definition, definition.template.usual_factors):
-        blank = {f: {n: np.zeros(s) for n, s in own.items()} for f, own in block.shapes.items()}
-        for name, array in block.gather(blank).items():
-            numbers = free_numbers(block.family.domains[name], name, array, block.constraints)
+    for bundle in make_bundles(definition, definition.template.usual_factors):
+        blank = {f: {n: np.zeros(s) for n, s in own.items()} for f, own in bundle.shapes.items()}
+        for name, array in bundle.gather(blank).items():
+            numbers = free_numbers(bundle.family.domains[name], name, array, bundle.constraints)
             total += len(np.unique(numbers[numbers != FROZEN]))
     return total
 
@@ -116,7 +116,7 @@ def _space(
     if definition.theta is None:
         problem, start = unpenalised(definition, dataset, method)
         space = Space(problem, problem.evaluate(start))
-        return space, {f for b in problem.blocks if b not in space.parts for f in b.leading}
+        return space, {f for b in problem.bundles if b not in space.parts for f in b.leading}
     if "build" not in definition.memo:
         raise Unsupported(
             "This copy of a model from `maximize` has lost its `build`, which standard errors "

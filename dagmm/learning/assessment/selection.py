@@ -17,7 +17,7 @@ from dagmm.definition import Definition
 from dagmm.definition.parameters import find
 from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Template
-from dagmm.learning.assessment import n_parameters
+from dagmm.learning.assessment.errors import n_parameters
 from dagmm.learning.options import with_frozen
 from dagmm.learning.source import Excerpt, take
 from dagmm.model import Model

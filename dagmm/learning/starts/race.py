@@ -9,12 +9,12 @@ import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.engine import Method
-from dagmm.learning.blocks import Block
-from dagmm.learning.labelling import Style
+from dagmm.learning.bundles import Bundle
 from dagmm.learning.problem import Problem
 from dagmm.learning.report import Trial
 from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Source
+from dagmm.learning.starts.labelling import Style
 from dagmm.support.arrays import Floats
 
 DROPPED = "dropped"
@@ -37,7 +37,7 @@ _EASY, _RUGGED, _RUGGED_LINES = (3, 7), (3, 12), (18, 28)
 class Rules(NamedTuple):
     """How every start is climbed: what a `Problem` needs besides data, and whether EM may leap."""
 
-    blocks: list[Block]
+    bundles: list[Bundle]
     method: Method
     viterbi: bool
     max_iter: int
@@ -72,7 +72,7 @@ class Race:
         self, start: Definition, style: Style, source: Source, rules: Rules, watch: Watcher
     ) -> None:
         """Climb from a start, and make it the leader if it ends highest."""
-        problem = Problem(source, rules.blocks, rules.method, rules.viterbi)
+        problem = Problem(source, rules.bundles, rules.method, rules.viterbi)
         rows = int(source.bounds[-1])
         tol = _GAIN * max(rows, 100)
         self.margin = 30 * tol + 0.05  # what a creeping climb may still have to gain

@@ -34,7 +34,7 @@ _TABLE = Table()
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Bundle:
     """Factors that share parameters, with their configurations laid end to end.
 
     Where a factor has fewer real parents than the first, its arrays are padded with frozen zeros,
@@ -67,7 +67,7 @@ class Block:
         return next(iter(self.leading))
 
     def gather(self, params: Mapping[Factor, Params], fill: float = 0) -> dict[str, Floats]:
-        """Return the block's flat parameters."""
+        """Return the bundle's flat parameters."""
         flat = {f: flatten(params[f], shape) for f, shape in self.leading.items()}
         if len(flat) == 1:
             return flat[self.first]
@@ -78,7 +78,7 @@ class Block:
         return joined | {n: self.frame[n].repeat(self.count, 0) for n in self.frame if n in joined}
 
     def statistics(self, found: Mapping[Factor, Statistics], params: Params) -> Statistics | None:
-        """Return the block's flat statistics, or None if the data reached none of its factors."""
+        """Return the bundle's flat statistics, or None if the data reached none of its factors."""
         flat = {
             factor: flatten(found[factor], shape) if self.family is _TABLE else found[factor]
             for factor, shape in self.leading.items()
@@ -156,16 +156,16 @@ class Block:
         return joined
 
 
-def make_blocks(definition: Definition, factors: Iterable[Factor] | None = None) -> list[Block]:
+def make_bundles(definition: Definition, factors: Iterable[Factor] | None = None) -> list[Bundle]:
     """Group the factors that have parameters of their own, and work out their constraints."""
     chosen = tuple(definition.template.factors if factors is None else factors)
-    if (key := ("blocks", chosen)) not in definition.memo:
+    if (key := ("bundles", chosen)) not in definition.memo:
         groups: dict[Factor, tuple[Factor, ...]]
         groups = {factor: (factor,) for factor in chosen if factor not in definition.stationary}
         for tie in definition.ties:
             merged = tuple(dict.fromkeys(f for tied in tie.factors for f in groups.get(tied, ())))
             groups |= dict.fromkeys(merged, merged)
-        definition.memo[key] = [_block(definition, g) for g in dict.fromkeys(groups.values())]
+        definition.memo[key] = [_bundle(definition, g) for g in dict.fromkeys(groups.values())]
     return definition.memo[key]
 
 
@@ -174,13 +174,13 @@ def assemble(definition: Definition, updates: Mapping[Factor, Params]) -> Defini
     return refresh(definition.with_params({**definition.params, **updates}))
 
 
-def framed(definition: Definition, blocks: list[Block]) -> Definition:
+def framed(definition: Definition, bundles: list[Bundle]) -> Definition:
     """Return the definition with each regression's frame among its parameters."""
     own = {
-        factor: {**definition.params[factor], **block.frame_of(factor)}
-        for block in blocks
-        for factor in block.leading
-        if block.frame and factor in definition.params
+        factor: {**definition.params[factor], **bundle.frame_of(factor)}
+        for bundle in bundles
+        for factor in bundle.leading
+        if bundle.frame and factor in definition.params
     }
     return definition.with_params({**definition.params, **own}) if own else definition
 
@@ -197,66 +197,68 @@ def finished(definition: Definition) -> Definition:
     return definition.with_params(params)
 
 
-def _block(definition: Definition, group: tuple[Factor, ...]) -> Block:
+def _bundle(definition: Definition, group: tuple[Factor, ...]) -> Bundle:
     factors = sorted(group, key=lambda f: (-definition.n_inputs(f), not f.repeats))
     families = [_TABLE if definition.is_table(f) else definition.families[f.name] for f in factors]
     if len({(type(family), str(family.shapes(0))) for family in families}) > 1:
         raise Unsupported(f"{factors} are tied, but their families differ. Declare them alike.")
-    block = Block(
+    bundle = Bundle(
         families[0],
         {factor: expected_shapes(definition, factor) for factor in factors},
         {factor: definition.leading_shape(factor) for factor in factors},
     )
-    leaders = {name: _leaders(definition, block, name) for name in block.shapes[block.first]}
+    leaders = {name: _leaders(definition, bundle, name) for name in bundle.shapes[bundle.first]}
     tied = Constraints({name: found for name, found in leaders.items() if found is not None})
-    masks = block.gather({factor: _frozen(definition, block, factor) for factor in factors}, True)
+    masks = bundle.gather({factor: _frozen(definition, bundle, factor) for factor in factors}, True)
     frozen = {name: tied.pool(name, mask) > 0 for name, mask in masks.items() if mask.any()}
-    if block.family.discrete and block.family is not _TABLE:
-        absent = block.gather({f: {"labels": _ruled_out(definition, f)} for f in factors})["labels"]
+    if bundle.family.discrete and bundle.family is not _TABLE:
+        absent = bundle.gather({f: {"labels": _ruled_out(definition, f)} for f in factors})[
+            "labels"
+        ]
         frozen = _with_reference(masks | frozen, absent)
     for name, mask in frozen.items():
         if (
-            block.family.domains[name] is Domain.COVARIANCE
+            bundle.family.domains[name] is Domain.COVARIANCE
             and (mask.any((-2, -1)) != mask.all((-2, -1))).any()
         ):
             raise Unsupported(
-                f"Part of a covariance matrix of {block.first} is frozen. Freeze whole matrices."
+                f"Part of a covariance matrix of {bundle.first} is frozen. Freeze whole matrices."
             )
-    return replace(block, constraints=Constraints(tied.leaders, frozen))
+    return replace(bundle, constraints=Constraints(tied.leaders, frozen))
 
 
-def _leaders(definition: Definition, block: Block, name: str) -> Ints | None:
+def _leaders(definition: Definition, bundle: Bundle, name: str) -> Ints | None:
     partitions: list[Ints] = []
     for tie in definition.ties:
-        members = [f for f in tie.factors if f in block.leading]
+        members = [f for f in tie.factors if f in bundle.leading]
         own = (
             "mean"
-            if name == "intercept" and members and "mean" in block.shapes[members[0]]
+            if name == "intercept" and members and "mean" in bundle.shapes[members[0]]
             else name
         )
-        if not members or tie.parameter not in (None, own) or own not in block.shapes[members[0]]:
+        if not members or tie.parameter not in (None, own) or own not in bundle.shapes[members[0]]:
             continue
-        groups = np.arange(block.count)
-        first = groups[block.spans[members[0]]]
+        groups = np.arange(bundle.count)
+        first = groups[bundle.spans[members[0]]]
         for factor in members[1:]:
-            groups[block.spans[factor]] = first
+            groups[bundle.spans[factor]] = first
         if tie.across:
             axis = definition.discrete_parents(members[0]).index(tie.across)
-            by_state = np.moveaxis(first.reshape(block.leading[members[0]]), axis, 0)
+            by_state = np.moveaxis(first.reshape(bundle.leading[members[0]]), axis, 0)
             states = list(tie.states or range(len(by_state)))
             by_state[states] = by_state[states[0]]
         partitions.append(groups)
-    return components(block.count, partitions) if partitions else None
+    return components(bundle.count, partitions) if partitions else None
 
 
-def _frozen(definition: Definition, block: Block, factor: Factor) -> Params:
+def _frozen(definition: Definition, bundle: Bundle, factor: Factor) -> Params:
     """Return masks of what the user froze, and of the structural zeros."""
     masks = {
         name: np.broadcast_to(definition.frozen.get((factor, name), False), shape).copy()
-        for name, shape in block.shapes[factor].items()
+        for name, shape in bundle.shapes[factor].items()
     }
     current = definition.params.get(factor, {})
-    if block.family.discrete:
+    if bundle.family.discrete:
         for mask in masks.values():
             mask[_ruled_out(definition, factor)] = True
     elif "weight" in current:

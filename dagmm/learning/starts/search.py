@@ -16,14 +16,14 @@ from dagmm.definition.parameters import unset_names
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import GaussianMixture
 from dagmm.graph import Factor
-from dagmm.learning.blocks import Block
-from dagmm.learning.components import component_splits
-from dagmm.learning.labelling import Labeller, Style, outputs
-from dagmm.learning.race import PROGRESS, Race, Rules
+from dagmm.learning.bundles import Bundle
 from dagmm.learning.rows import Positions
 from dagmm.learning.run import Run, Watcher
 from dagmm.learning.source import Local
-from dagmm.learning.starts import estimate
+from dagmm.learning.starts.components import component_splits
+from dagmm.learning.starts.estimates import estimate
+from dagmm.learning.starts.labelling import Labeller, Style, outputs
+from dagmm.learning.starts.race import PROGRESS, Race, Rules
 from dagmm.support.arrays import Ints
 
 MOST_STARTS = 60  # reached only while better optima keep turning up
@@ -64,7 +64,7 @@ class Search:
     @property
     def unset(self) -> list[Factor]:
         """The factors that lack any of their parameters."""
-        return [f for b in self.rules.blocks for f in b.leading if unset_names(self.definition, f)]
+        return [f for b in self.rules.bundles for f in b.leading if unset_names(self.definition, f)]
 
     def has_choices(self, dataset: Dataset) -> bool:
         """Tell whether there is more than one start to try."""
@@ -79,13 +79,13 @@ class Search:
 
         def start(labels: dict[str, Ints], unknown: list[str], keep: bool) -> Definition:
             arguments = positions, labels, unknown, labeller.unnamed, self.rng
-            return estimate(self.definition, self.rules.blocks, factors, *arguments, keep=keep)
+            return estimate(self.definition, self.rules.bundles, factors, *arguments, keep=keep)
 
         first = labeller.labels(Style.VALUES, {})
         yield Style.VALUES if guessed else Style.GIVEN, start(first, guessed, keep=True)
 
         if self.redraw:
-            factors = [f for b in self.rules.blocks for f in b.leading if not self._frozen(b, f)]
+            factors = [f for b in self.rules.bundles for f in b.leading if not self._frozen(b, f)]
             labeller = Labeller(positions, self._guessed(factors, dataset), self.rng)
         for style, labels in self._guesses(labeller, first):
             keep = not (self.redraw or style in _FROM_BEST)
@@ -144,8 +144,10 @@ class Search:
             if all(factor in redrawn for factor in outputs(self.definition, name, dataset.columns))
         ]
 
-    def _frozen(self, block: Block, factor: Factor) -> bool:
-        masks = (self.definition.frozen.get((factor, name), False) for name in block.shapes[factor])
+    def _frozen(self, bundle: Bundle, factor: Factor) -> bool:
+        masks = (
+            self.definition.frozen.get((factor, name), False) for name in bundle.shapes[factor]
+        )
         return all(map(np.all, masks))
 
 

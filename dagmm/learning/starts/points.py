@@ -9,8 +9,8 @@ import numpy as np
 from dagmm.data.dataset import MISSING
 from dagmm.families.clusters import log_distances, standardize
 from dagmm.graph import Factor
-from dagmm.learning.regrouping import Rows
 from dagmm.learning.rows import Positions
+from dagmm.learning.starts.regrouping import Rows
 from dagmm.support.arrays import Floats, Ints
 
 _SYMBOL_COLUMNS = 32

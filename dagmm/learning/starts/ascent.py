@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from dagmm.definition import Definition
-from dagmm.learning.labelling import Style
 from dagmm.learning.problem import Problem
-from dagmm.learning.race import Race
 from dagmm.learning.report import Trial
 from dagmm.learning.run import CONVERGED, STALLED, Run, Watcher
-from dagmm.learning.saddles import on_saddle
-from dagmm.learning.search import Search, explore
 from dagmm.learning.source import Excerpt, choose_excerpt
-from dagmm.learning.starts import revived
-from dagmm.learning.surprises import surprising_rows
+from dagmm.learning.starts.estimates import revived
+from dagmm.learning.starts.labelling import Style
+from dagmm.learning.starts.race import Race
+from dagmm.learning.starts.saddles import on_saddle
+from dagmm.learning.starts.search import Search, explore
+from dagmm.learning.starts.surprises import surprising_rows
 from dagmm.support.arrays import Ints
 
 _SURPRISING_ANCHORS, _LABELLED_ANCHORS = 8, 2  # an excerpt has ten runs that are placed on purpose
@@ -88,7 +88,7 @@ class Ascent:
         anchors: Ints = np.empty(0, np.int64)
         searched, record = excerpt, -np.inf
         for _ in range(_MOST_ROUNDS):
-            best = revived(best, self.problem.blocks)
+            best = revived(best, self.problem.bundles)
             rows = surprising_rows(best, self.source, excerpt, self.problem.method)
             rows = rows[~np.isin(rows, searched.rows)]
             if not len(rows):
@@ -101,7 +101,7 @@ class Ascent:
             # That excerpt makes too much of the rare rows, so the whole data has the last word.
             self.races.append(final := Race())
             for style, start in (Style.SPLIT, race.leader.definition), (Style.GIVEN, best):
-                possible = revived(start, self.problem.blocks)
+                possible = revived(start, self.problem.bundles)
                 final.enter(possible, style, self.source, self.search.rules, self.watch)
             assert final.leader
             best = final.leader.definition

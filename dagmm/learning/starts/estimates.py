@@ -14,10 +14,10 @@ from dagmm.definition import Definition
 from dagmm.families import Constraints, GaussianMixture, Params, Prior, flatten, unflatten
 from dagmm.families.linear import FRAME, frame
 from dagmm.graph import Factor
-from dagmm.learning.arrangement import matching
-from dagmm.learning.blocks import Block, assemble, finished, make_blocks
-from dagmm.learning.labelling import outputs
+from dagmm.learning.bundles import Bundle, assemble, finished, make_bundles
 from dagmm.learning.rows import Positions
+from dagmm.learning.starts.arrangement import matching
+from dagmm.learning.starts.labelling import outputs
 from dagmm.support.arguments import generator
 from dagmm.support.arrays import Floats, Ints
 
@@ -28,9 +28,9 @@ _SMOOTHING = 0.1
 def randomize(definition: Definition, seed: Any = None) -> Definition:
     """Return the definition with random parameters. Zeros, ties and frozen parts are kept."""
     definition, rng = with_shapes(definition), generator(seed)
-    blocks = make_blocks(definition)
-    fresh = {factor: _random(definition, factor, rng) for b in blocks for factor in b.leading}
-    return finished(_install(definition, blocks, fresh))
+    bundles = make_bundles(definition)
+    fresh = {factor: _random(definition, factor, rng) for b in bundles for factor in b.leading}
+    return finished(_install(definition, bundles, fresh))
 
 
 def with_shapes(definition: Definition) -> Definition:
@@ -47,15 +47,17 @@ def with_shapes(definition: Definition) -> Definition:
     )
 
 
-def uniform(definition: Definition, blocks: list[Block], factors: Collection[Factor]) -> Definition:
+def uniform(
+    definition: Definition, bundles: list[Bundle], factors: Collection[Factor]
+) -> Definition:
     """Give these discrete factors equal probabilities for all their possible labels."""
     fresh = {f: _from_weights(definition, f, np.ones(())) for f in factors}
-    return _install(definition, blocks, fresh)
+    return _install(definition, bundles, fresh)
 
 
 def estimate(
     definition: Definition,
-    blocks: list[Block],
+    bundles: list[Bundle],
     factors: Collection[Factor],
     positions: Positions,
     labels: Mapping[str, Ints],
@@ -71,7 +73,9 @@ def estimate(
         unnamed: variables whose labels may be swapped, to suit the parameters that are set.
         keep: whether a factor keeps those of its parameters that are set.
     """
-    owners = {factor: block for block in blocks for factor in block.leading if factor in factors}
+    owners = {
+        factor: bundle for bundle in bundles for factor in bundle.leading if factor in factors
+    }
 
     def suggested(factor: Factor, held: Params) -> Params:
         if owners[factor].family.discrete:
@@ -89,28 +93,28 @@ def estimate(
         if found := {f: suggested(f, {}) for f in shown if f in owners and f in given}:
             labels = {**labels, name: matching(definition, name, found, given)[labels[name]]}
     fresh = {factor: suggested(factor, given.get(factor, {}) if keep else {}) for factor in owners}
-    return _install(definition, blocks, fresh)
+    return _install(definition, bundles, fresh)
 
 
-def revived(definition: Definition, blocks: list[Block]) -> Definition:
-    """Put a little mass in the zeros that an earlier fit left in the tables of these blocks."""
+def revived(definition: Definition, bundles: list[Bundle]) -> Definition:
+    """Put a little mass in the zeros that an earlier fit left in the tables of these bundles."""
     fresh = {}
-    for factor in (factor for block in blocks for factor in block.leading):
+    for factor in (factor for bundle in bundles for factor in bundle.leading):
         table = definition.params[factor].get("table")
         if table is not None and not table.all(where=definition.support(factor)):
             fresh[factor] = _from_weights(definition, factor, table + 1e-9)
-    return _install(definition, blocks, fresh) if fresh else definition
+    return _install(definition, bundles, fresh) if fresh else definition
 
 
 def _install(
-    definition: Definition, blocks: list[Block], fresh: Mapping[Factor, Params]
+    definition: Definition, bundles: list[Bundle], fresh: Mapping[Factor, Params]
 ) -> Definition:
     updates: dict[Factor, Params] = {}
-    for block in blocks:
-        if not fresh.keys().isdisjoint(block.leading):
-            new = block.gather({**definition.params, **fresh})
-            old = {f: {**fresh.get(f, {}), **definition.params.get(f, {})} for f in block.leading}
-            updates |= block.scatter(block.conform(new, block.gather(old)))
+    for bundle in bundles:
+        if not fresh.keys().isdisjoint(bundle.leading):
+            new = bundle.gather({**definition.params, **fresh})
+            old = {f: {**fresh.get(f, {}), **definition.params.get(f, {})} for f in bundle.leading}
+            updates |= bundle.scatter(bundle.conform(new, bundle.gather(old)))
     return assemble(definition, updates)
 
 
@@ -160,7 +164,7 @@ def _discrete(
 
 def _real(
     definition: Definition,
-    block: Block,
+    bundle: Bundle,
     factor: Factor,
     positions: Positions,
     labels: Mapping[str, Ints],
@@ -168,7 +172,7 @@ def _real(
     rng: np.random.Generator,
 ) -> Params:
     """Return the parameters that suit the labels, given those that are `held`."""
-    leading, parents = block.leading[factor], definition.discrete_parents(factor)
+    leading, parents = bundle.leading[factor], definition.discrete_parents(factor)
     count = prod(leading)
     most = max(_WEIGHT_ENTRIES // count, 4 * count)
     rows, values, inputs = positions.sample(factor, positions.governed(factor), most)
@@ -184,8 +188,8 @@ def _real(
         weights = (weights[:, :, None] * member[:, None]).reshape(len(rows), -1)
     if (empty := weights.sum(0) == 0).any():
         weights[:, empty] = rng.standard_exponential((len(rows), empty.sum())) ** 4 / len(rows)
-    prior = Prior(np.full(count, _SMOOTHING), block.prior.summary)
-    family, held = block.family, flatten(held, leading)
+    prior = Prior(np.full(count, _SMOOTHING), bundle.prior.summary)
+    family, held = bundle.family, flatten(held, leading)
     if isinstance(family, GaussianMixture) and factor.name in labels:
         shares = weights[..., None] * np.eye(family.components)[labels[factor.name][rows], None]
         params = {**family.from_shares(values, inputs, shares, prior, rng), **held}

@@ -64,13 +64,13 @@ def _beyond(usual: list[Usual], definition: Definition, method: Method, dataset:
     for signal, (level, record) in zip(_signals(dataset, definition, method), usual, strict=True):
         excess = _excess(signal, level)
         peaks = excess.max(1)
-        blocks = np.argsort(-peaks)[:_MOST_STRETCHES]
-        found += [b * _BLOCK + excess[b].argmax() for b in blocks if peaks[b] > record]
+        bundles = np.argsort(-peaks)[:_MOST_STRETCHES]
+        found += [b * _BLOCK + excess[b].argmax() for b in bundles if peaks[b] > record]
     return np.array(found, np.int64)
 
 
 def _excess(signal: Floats, level: float) -> Floats:
-    """Return, in blocks, the largest total above `level` of a stretch that ends at each row."""
+    """Return, in bundles, the largest total above `level` of a stretch that ends at each row."""
     sums = np.append(signal - level, np.zeros(-len(signal) % _BLOCK)).reshape(-1, _BLOCK).cumsum(1)
     sums -= np.minimum.accumulate(np.minimum(sums, 0), axis=1)
     return sums

@@ -12,10 +12,10 @@ from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families.clusters import cluster, means, relocate
 from dagmm.graph import Factor, Ref
-from dagmm.learning.arrangement import MOST_CELLS, arrange
-from dagmm.learning.points import Points, embed, exact_rows, pooled
-from dagmm.learning.regrouping import Rows, regroupings
 from dagmm.learning.rows import Positions
+from dagmm.learning.starts.arrangement import MOST_CELLS, arrange
+from dagmm.learning.starts.points import Points, embed, exact_rows, pooled
+from dagmm.learning.starts.regrouping import Rows, regroupings
 from dagmm.support.arrays import Floats, Ints
 
 _SAME = 0.9  # the share of their rows that two clusters must have in common to count as one

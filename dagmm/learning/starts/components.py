@@ -10,8 +10,8 @@ from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families import GaussianMixture, flatten
 from dagmm.families.base import choose
-from dagmm.learning.labelling import Labeller
-from dagmm.learning.regrouping import Rows, regroupings
+from dagmm.learning.starts.labelling import Labeller
+from dagmm.learning.starts.regrouping import Rows, regroupings
 from dagmm.support.arrays import Ints
 
 _IDLE = 0.1  # of an even share

@@ -1,0 +1,1 @@
+"""How good a fitted model is: its free parameters, their errors, and choosing among models."""
