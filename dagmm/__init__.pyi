@@ -33,11 +33,11 @@ from .learning.assessment.selection import select as select
 from .learning.maximization import maximize as maximize
 from .model import Model as Model
 from .network import Network as Network
-from .proofs.assumptions import assumption_gap as assumption_gap
-from .proofs.criteria import Criterion as Criterion
-from .proofs.decisions import same_decision as same_decision
-from .proofs.distributions import same_distribution as same_distribution
-from .proofs.independencies import same_independencies as same_independencies
+from .proofs.criteria.assumptions import assumption_gap as assumption_gap
+from .proofs.criteria.criterion import Criterion as Criterion
+from .proofs.criteria.decisions import same_decision as same_decision
+from .proofs.equivalence.distributions import same_distribution as same_distribution
+from .proofs.equivalence.independencies import same_independencies as same_independencies
 from .proofs.verdict import Verdict as Verdict
 
 __version__: str

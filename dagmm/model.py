@@ -12,7 +12,7 @@ import numpy as np
 from dagmm import inference
 from dagmm.data import DataOptions, Decoding, Probabilities, Reading, read
 from dagmm.data.reading import check_options
-from dagmm.data.remote import is_remote
+from dagmm.data.tables.remote import is_remote
 from dagmm.data.targets import joint_refs, marginal_names
 from dagmm.definition import Definition, parameters
 from dagmm.definition.declaration import Variables, declare, forget_data, with_families
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from dagmm.inference.prediction.stream import Stream
     from dagmm.learning import Report
     from dagmm.network import Network
-    from dagmm.proofs.derivation import Derivation
+    from dagmm.proofs.rewrites.derivation import Derivation
 
 
 class Model:
@@ -347,7 +347,7 @@ class Model:
 
         Its `derivation` shows the steps. A model with no parameters has only its graph rewritten.
         """
-        from dagmm.proofs.reversal import reverse
+        from dagmm.proofs.rewrites.reversal import reverse
 
         definition, derivation = reverse(self.definition, edge)
         model = self.from_definition(definition)

@@ -17,8 +17,8 @@ import pytest
 
 import dagmm
 from dagmm import htk
-from tests.joints import ASSUMPTIONS, CRITERIA
-from tests.test_htk import MACROS, STEP, SYMBOLS, USER
+from tests.formats.test_htk import MACROS, STEP, SYMBOLS, USER
+from tests.proofs.joints import ASSUMPTIONS, CRITERIA
 from tests.test_model_file import VERSION_1
 
 INPUTS = int(os.environ.get("DAGMM_FUZZ", 400))

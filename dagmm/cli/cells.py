@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from dagmm.cli.escaping import unescaped
 from dagmm.cli.headers import NOT_NUMBERS
 from dagmm.cli.sheets import Sheet
-from dagmm.data.written_times import DATE_LIKE
+from dagmm.data.tables.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.support.arrays import Floats

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from dagmm.cli.escaping import unescaped
-from dagmm.data.written_times import DATE_LIKE
+from dagmm.data.tables.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.support.wording import folded, listing
 

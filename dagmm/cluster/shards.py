@@ -19,10 +19,10 @@ from dagmm.cluster.routes import Routes
 from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import MISSING, DataOptions, Layout, Reading, read
 from dagmm.data.alphabet import choose_labels, tally
-from dagmm.data.columns import as_column
-from dagmm.data.forms import as_table
 from dagmm.data.layout import key_names, lay_out
-from dagmm.data.times import read_times, text_forms
+from dagmm.data.tables.columns import as_column
+from dagmm.data.tables.forms import as_table
+from dagmm.data.tables.times import read_times, text_forms
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
 from dagmm.errors import DataError, FileError, Unsupported

@@ -15,7 +15,7 @@ from dask import delayed
 from dagmm.cluster.shards import Shards, distribute
 from dagmm.cluster.tasks import Runner, each, whole
 from dagmm.data import DataOptions, Dataset, read
-from dagmm.data.remote import is_remote
+from dagmm.data.tables.remote import is_remote
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
 from dagmm.learning.source import Excerpt, Local, Result, missing, take

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dagmm.data.coding import encode, factorize
-from dagmm.data.columns import Column
+from dagmm.data.tables.coding import encode, factorize
+from dagmm.data.tables.columns import Column
 from dagmm.errors import DataError
 from dagmm.families import Family
 from dagmm.support.arrays import Ints

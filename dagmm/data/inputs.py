@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.data.columns import as_column
 from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
+from dagmm.data.tables.columns import as_column
 from dagmm.data.variables import Variable, gaps, read_discrete, read_real, spread_static
 from dagmm.definition import Definition
 from dagmm.errors import DataError

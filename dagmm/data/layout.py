@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.data.coding import factorize, recode
-from dagmm.data.columns import Column, as_column, as_floats, blocks, is_text
 from dagmm.data.dataset import MISSING, Dataset
-from dagmm.data.tables import Table
-from dagmm.data.times import read_times, runs_backwards
-from dagmm.data.written_times import DATE_LIKE
+from dagmm.data.tables.coding import factorize, recode
+from dagmm.data.tables.columns import Column, as_column, as_floats, blocks, is_text
+from dagmm.data.tables.table import Table
+from dagmm.data.tables.times import read_times, runs_backwards
+from dagmm.data.tables.written_times import DATE_LIKE
 from dagmm.errors import DataError
 from dagmm.support.arrays import Ints
 from dagmm.support.threads import parallel_map

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from dagmm.data.dataset import Dataset
-from dagmm.data.forms import as_table
 from dagmm.data.layout import Layout, check_sequence_column, key_names, lay_out
-from dagmm.data.tables import Families, Table
+from dagmm.data.tables.forms import as_table
+from dagmm.data.tables.table import Families, Table
 from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_soft, spread_static
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family

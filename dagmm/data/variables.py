@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.data.alphabet import PROBE, alphabet, learn_labels
-from dagmm.data.coding import recode
-from dagmm.data.columns import Column, as_column, as_floats, as_list, blocks, concatenate
 from dagmm.data.dataset import MISSING
 from dagmm.data.layout import Layout
+from dagmm.data.tables.coding import recode
+from dagmm.data.tables.columns import Column, as_column, as_floats, as_list, blocks, concatenate
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family, Input
 from dagmm.support.arrays import Floats, Ints, gaps

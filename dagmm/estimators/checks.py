@@ -12,7 +12,7 @@ from sklearn import exceptions
 from sklearn.utils import check_random_state, column_or_1d
 
 from dagmm.data.alphabet import Alphabet, sort_labels
-from dagmm.data.coding import factorize
+from dagmm.data.tables.coding import factorize
 from dagmm.errors import DataError, ParameterError
 from dagmm.support.arrays import Ints
 from dagmm.support.wording import choices, show

@@ -11,7 +11,7 @@ from dagmm.graph import Factor, Node, Ref
 from dagmm.model import Model
 from dagmm.network.exchange import library, read_cpd, refuse_end, write_cpd
 from dagmm.network.structure import Structure
-from dagmm.proofs.bayes import Table
+from dagmm.proofs.rewrites.bayes import Table
 
 
 def from_pgmpy(dbn: Any) -> Model:

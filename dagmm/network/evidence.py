@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.data import Dataset, alphabet
-from dagmm.data.columns import is_missing
+from dagmm.data.tables.columns import is_missing
 from dagmm.definition import Definition
 from dagmm.errors import DataError
 from dagmm.graph import Node

@@ -12,7 +12,7 @@ from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical
 from dagmm.graph import Node
 from dagmm.network.structure import Structure
-from dagmm.proofs.bayes import Table
+from dagmm.proofs.rewrites.bayes import Table
 from dagmm.support.arrays import Floats
 
 _SLACK = 0.01  # what pgmpy itself allows in a distribution's sum

@@ -15,7 +15,7 @@ from dagmm.definition.parameters import unset_names
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
-from dagmm.proofs.bayes import Table, flip
+from dagmm.proofs.rewrites.bayes import Table, flip
 from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.wording import choices, listing, show
 

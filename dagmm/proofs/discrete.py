@@ -10,7 +10,7 @@ import numpy as np
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Template
-from dagmm.proofs.bayes import Table
+from dagmm.proofs.rewrites.bayes import Table
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 from dagmm.support.wording import choices, show

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.feature_extraction import DictVectorizer
 
-from dagmm.data.coding import factorize
+from dagmm.data.tables.coding import factorize
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, code_labels
 from dagmm.estimators.ragged import bounds_of

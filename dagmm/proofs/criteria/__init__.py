@@ -1,0 +1,1 @@
+"""Decoding criteria: their notation, their best paths, and whether two of them agree."""

@@ -1,0 +1,1 @@
+"""Whether two models have the same distribution or independencies, at every length."""

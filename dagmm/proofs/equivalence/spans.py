@@ -1,0 +1,216 @@
+"""The search for a sequence that an automaton's two models weigh differently.
+
+Weights are linear in the messages, so only messages outside the span of earlier ones need be
+followed (Tzeng's algorithm). Three things keep that sharp in floating point. Spans are judged with
+every hidden state on its own scale. A state that is only ever unlikely is followed while it gains.
+And each prefix is tried against a basis of suffixes, which picks out entries too small to tilt it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+from scipy.sparse import csr_array
+
+from dagmm.proofs.equivalence.automaton import Automaton, Move
+from dagmm.support.arrays import Floats, Ints
+from dagmm.support.limits import check_entries
+
+TOLERANCE = 1e-11
+"""The relative difference, for each position of a sequence, that counts as rounding."""
+_INDEPENDENT = 1e-12
+_UNLIKELY, _GAIN = 1e-3, 1.001
+_INCUMBENT = 4.0  # a message replaces one of the basis only if it spans this much more
+_MAX_EXTRA_WORK = 30_000_000  # numbers looked at for messages that add nothing to a span
+_COST_OF_A_CALL = 10_000
+
+Word = list[tuple[Move, int]]
+"""The moves of a route, each with the value that it reads."""
+
+
+class _Batch(NamedTuple):
+    """Messages at one junction, each scaled to a largest entry of 1, and how they got there."""
+
+    contexts: Ints
+    vectors: Floats
+    length: int = 0
+    move: Move | None = None
+    previous: _Batch | None = None
+    sources: Ints = np.zeros(1, int)
+    values: Ints = np.zeros(1, int)
+
+    def take(self, rows: Ints) -> _Batch:
+        names = "contexts", "vectors", "sources", "values"
+        return self._replace(**{name: getattr(self, name)[rows] for name in names})
+
+    def word(self, row: int) -> Word:
+        """Return the readings behind a message, the latest first."""
+        word, batch = [], self
+        while batch.move and batch.previous:
+            word.append((batch.move, int(batch.values[row])))
+            batch, row = batch.previous, batch.sources[row]
+        return word
+
+    def advance(self, move: Move) -> _Batch:
+        """Return every possible message that one more reading makes of these."""
+        count, options = len(self.contexts), move.targets.shape[1]
+        width = sum(weights.shape[3] for weights in move.weights)
+        check_entries(count * options * width, "The messages to compare", "Use fewer labels.")
+        parts = []
+        halves = np.split(self.vectors, [move.weights[0].shape[2]], axis=1)
+        for half, matrix in zip(halves, move.matrices, strict=True):
+            size = half.shape[1]
+            if len(matrix) > size:  # each message meets only its own context's rows
+                columns = (self.contexts[:, None] * size + np.arange(size)).ravel()
+                starts = np.arange(count + 1) * size
+                half = csr_array((half.ravel(), columns, starts), shape=(count, len(matrix)))
+            parts.append((half @ matrix).reshape(count * options, -1))
+        vectors = np.hstack(parts)
+        peaks = vectors.max(axis=1)
+        rows = np.flatnonzero(peaks)
+        sources, chosen = np.divmod(rows, options)
+        taken = self.contexts[sources], chosen
+        vectors = vectors[rows] / peaks[rows, None]
+        length = self.length + move.closes
+        return _Batch(move.targets[taken], vectors, length, move, self, sources, move.values[taken])
+
+
+class _Junction:
+    """For each context, a well-conditioned basis of the messages seen at one junction."""
+
+    def __init__(self, contexts: int, width: int) -> None:
+        self._first = np.zeros((contexts, width))
+        self._peaks = np.zeros((contexts, width))
+        self._bases: dict[int, Floats] = {}
+        self._ranks: dict[int, int] = defaultdict(lambda: 1)
+        self.kept: list[_Batch] = []
+
+    def admit(self, batch: _Batch, eager: bool) -> tuple[_Batch, bool]:
+        """Return the messages to follow, and whether any enlarges a span.
+
+        If `eager`, these include ones that improve a basis or raise an unlikely state.
+        """
+        contexts, vectors = batch.contexts, batch.vectors
+        _, leaders = np.unique(contexts, return_index=True)
+        fresh = leaders[~self._first[contexts[leaders]].any(axis=1)]
+        self._first[contexts[fresh]] = vectors[fresh]
+        chosen: list[Ints] = [fresh]
+        grew = bool(len(fresh))
+        # Without hidden states a context has one direction, and this settles all contexts at once.
+        first = self._first[contexts]
+        novel = np.flatnonzero((np.abs(vectors - first) > _INDEPENDENT * first).any(axis=1))
+        for context, rows in _groups(contexts, novel):
+            basis = self._bases.get(context, self._first[context, None])
+            picked = _pivots(basis, vectors[rows])
+            if eager or len(picked) > self._ranks[context]:
+                grew |= len(picked) > self._ranks[context]
+                self._ranks[context] = max(self._ranks[context], len(picked))
+                self._bases[context] = np.vstack([basis, vectors[rows]])[picked]
+                chosen.append(rows[picked[picked >= len(basis)] - len(basis)])
+            if eager:
+                chosen.append(rows[self._gaining(context, vectors[rows])])
+        batch = batch.take(np.unique(np.concatenate(chosen)))
+        self.kept.append(batch)
+        return batch, grew
+
+    def _gaining(self, context: int, vectors: Floats) -> Ints:
+        before = np.maximum(self._peaks[context], self._first[context])
+        self._peaks[context] = now = np.maximum(before, vectors.max(axis=0))
+        return vectors.argmax(axis=0)[(before < _UNLIKELY) & (now > before * _GAIN)]
+
+
+def _groups(contexts: Ints, rows: Ints) -> Iterator[tuple[int, Ints]]:
+    rows = rows[np.argsort(contexts[rows], kind="stable")]
+    names, starts = np.unique(contexts[rows], return_index=True)
+    return zip(names.tolist(), np.split(rows, starts[1:]), strict=False)
+
+
+def _pivots(basis: Floats, vectors: Floats) -> Ints:
+    """Return rows of the two, stacked, that span them all, preferring the basis."""
+    rows = np.vstack([basis, vectors])
+    scales = rows.max(axis=0)
+    rows = rows[:, scales > 0] / scales[scales > 0]
+    rows /= rows.max(axis=1, keepdims=True)
+    rows[: len(basis)] *= _INCUMBENT
+    _, triangle, order = qr(rows.T, overwrite_a=True, mode="raw", pivoting=True, check_finite=False)
+    return order[: np.count_nonzero(np.abs(triangle.diagonal()) > _INDEPENDENT)]
+
+
+def _explore(
+    moves: list[Move], start: int, junctions: dict[int, _Junction]
+) -> Iterator[tuple[int, _Batch]]:
+    """Yield the messages that reach each junction, breadth first, until no span grows."""
+    leaving = defaultdict(list)
+    for move in moves:
+        leaving[move.source].append(move)
+    queue, extra_work = deque([(start, _Batch(np.zeros(1, int), np.ones((1, 2))))]), 0
+    while queue:
+        source, before = queue.popleft()
+        for move in leaving[source]:
+            batch = before.advance(move)
+            yield move.target, batch
+            if not leaving[move.target]:
+                continue
+            if move.target not in junctions:
+                junctions[move.target] = _Junction(move.targets.max() + 1, batch.vectors.shape[1])
+            kept, grew = junctions[move.target].admit(batch, extra_work < _MAX_EXTRA_WORK)
+            extra_work += 0 if grew else batch.vectors.size + _COST_OF_A_CALL
+            if len(kept.contexts):
+                queue.append((move.target, kept))
+
+
+def differences(automaton: Automaton) -> Iterator[Word]:
+    """Yield routes that the two models seem to weigh differently, the shortest first."""
+    splits = {move.target: move.weights[0].shape[3] for move in automaton.moves}
+    suffixes = _suffixes(automaton)
+    waiting: list[tuple[int, float, Word]] = []
+    for junction, batch in _explore(automaton.moves, 0, {}):
+        if junction in suffixes:
+            waiting += suffixes[junction].differences(batch, splits[junction])
+        if junction == automaton.end:
+            waiting.sort(key=lambda found: found[:2], reverse=True)
+            while waiting and waiting[-1][0] <= batch.length:
+                yield waiting.pop()[2]
+    yield from (word for *_, word in sorted(waiting, key=lambda found: found[:2]))
+
+
+class _Suffixes:
+    """Ways to finish a sequence from one junction, as messages that run backwards."""
+
+    def __init__(self, batches: list[_Batch]) -> None:
+        self._rows = [(batch, row) for batch in batches for row in range(len(batch.contexts))]
+        self._vectors = np.vstack([batch.vectors for batch in batches])
+        self._lengths = np.array([batch.length for batch, _ in self._rows])
+        contexts = np.concatenate([batch.contexts for batch in batches])
+        self._by_context = dict(_groups(contexts, np.arange(len(contexts))))
+
+    def differences(self, batch: _Batch, split: int) -> Iterator[tuple[int, float, Word]]:
+        """Yield for each context its shortest difference: the length, minus its size, the route."""
+        for context, rows in _groups(batch.contexts, np.arange(len(batch.contexts))):
+            if (ends := self._by_context.get(context)) is None:
+                continue
+            starts, finishes = batch.vectors[rows], self._vectors[ends]
+            first, second = (starts[:, h] @ finishes[:, h].T for h in np.s_[:split, split:])
+            gaps = np.abs(first - second) / np.maximum(first + second, np.finfo(float).tiny) * 2
+            lengths = batch.length + self._lengths[ends]
+            if len(apart := np.flatnonzero(gaps.max(axis=0) > TOLERANCE * lengths)):
+                end = min(apart, key=lambda column: (lengths[column], -gaps[:, column].max()))
+                row = gaps[:, end].argmax()
+                suffix, place = self._rows[ends[end]]
+                word = batch.word(rows[row])[::-1] + suffix.word(place)
+                yield lengths[end], -gaps[row, end], word
+
+
+def _suffixes(automaton: Automaton) -> dict[int, _Suffixes]:
+    """Return the empty suffix for the end, and a basis for each junction with hidden states."""
+    suffixes = {automaton.end: _Suffixes([_Batch(np.zeros(1, int), np.ones((1, 2)))])}
+    hidden = {m.target for m in automaton.moves if any(w.shape[3] > 1 for w in m.weights)}
+    if hidden:
+        junctions: dict[int, _Junction] = {}
+        deque(_explore([move.backwards() for move in automaton.moves], automaton.end, junctions), 0)
+        suffixes |= {j: _Suffixes(junctions[j].kept) for j in hidden & junctions.keys()}
+    return suffixes

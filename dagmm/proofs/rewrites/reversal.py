@@ -1,0 +1,170 @@
+"""Reversing an edge of a model: new tables, zeros and families to go with the new template."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from dagmm.definition import Definition, Mask
+from dagmm.errors import ParameterError, Unsupported
+from dagmm.families import Categorical, Family
+from dagmm.graph import Factor, Node
+from dagmm.proofs.rewrites.bayes import Table, flip
+from dagmm.proofs.rewrites.derivation import Derivation, derive
+from dagmm.proofs.rewrites.edges import USE_NETWORK, ChainEdge, Edge, Origin, find_edge
+from dagmm.proofs.rewrites.rolling import Recipe, roll_up
+from dagmm.support.arrays import Floats
+
+# Bayes' theorem never subtracts, so even the tiniest entry keeps its relative accuracy.
+_ROUNDING = 3e-12
+
+
+class _Tables:
+    """Follows recipes, given the old factors' tables."""
+
+    def __init__(self, definition: Definition, old: Callable[[Factor], Floats | None]) -> None:
+        self._definition, self._old = definition, old
+        self.of = cache(self._compute)
+
+    def _compute(self, origin: Origin) -> Table | None:
+        """Return the table that `origin` describes, or None if an old one is not set."""
+        tables = []
+        for use in origin.uses:
+            if (values := self._old(use.factor)) is None:
+                return None
+            tables.append(Table(use.axes, values))
+        return tables[0] if origin.role == "kept" else flip(*tables)[origin.role == "posterior"]
+
+    def each(self, factor: Factor, recipes: list[Recipe]) -> list[Floats]:
+        """Return the table of `factor` by each recipe that can be followed."""
+        tables = [table for recipe in recipes if (table := self.of(recipe.origin)) is not None]
+        shape = [self._definition.size(ref.name) for ref in factor.refs] if tables else []
+        return [np.broadcast_to(table.over(factor.refs), shape) for table in tables]
+
+    def agree(self, factor: Factor, recipes: list[Recipe]) -> bool:
+        """Whether the last recipe gives the table that the first does."""
+        tables = self.each(factor, recipes)
+        if len(tables) < 2 or self.of(recipes[-1].origin) is None:
+            return True
+        first, last = (Table(recipes[-1].axes, tables[i]).over(factor.refs) for i in (0, -1))
+        return np.allclose(first, last, rtol=_ROUNDING, atol=0)
+
+
+def reverse(definition: Definition, text: str) -> tuple[Definition, Derivation]:
+    """Return the model with one edge reversed and the same joint distribution, and the steps."""
+    edge = find_edge(definition.template, text)
+    numbers = _Tables(definition, lambda factor: definition.params.get(factor, {}).get("table"))
+    zeros = _Tables(definition, lambda factor: _spread(definition, factor))
+    _check_parameters(definition, edge)
+    constrained = any(_has_zeros(definition, name) for name in edge.names)
+    if isinstance(edge, ChainEdge):
+        _check_stationary(edge, numbers, zeros if constrained else None)
+    template, recipes = roll_up(edge, numbers.agree)
+
+    params = {f: value for f, value in definition.params.items() if f.name not in edge.names}
+    supports = {f: mask for f, mask in definition.supports.items() if f.name not in edge.names}
+    for factor, ways in recipes.items():
+        possible: list[Mask] = []
+        if tables := numbers.each(factor, ways):
+            params[factor] = {"table": _sealed(tables[0])}
+            possible.append(tables[0] > 0)
+        if constrained and (patterns := zeros.each(factor, ways)):
+            support = np.any([*possible, *(pattern > 0 for pattern in patterns)], axis=0)
+            if not support.all():
+                supports[factor] = support
+    ties = [
+        tie._replace(factors=tuple(f for f in tie.factors if f.name not in edge.names))
+        for tie in definition.ties
+    ]
+    result = replace(
+        definition,
+        template=template,
+        families={
+            name: _unconstrained(family) if name in edge.names else family
+            for name, family in definition.families.items()
+        },
+        params=params,
+        supports=supports,
+        stationary=frozenset(f for f in definition.stationary if f.name not in edge.names),
+        ties=tuple(tie for tie in ties if len(tie.factors) > (tie.across is None)),
+        frozen={
+            key: mask for key, mask in definition.frozen.items() if key[0].name not in edge.names
+        },
+    )
+    return result, derive(edge, template)
+
+
+def _check_parameters(definition: Definition, edge: Edge) -> None:
+    """The two ends need tables throughout, or no parameters at all."""
+    template = definition.template
+    fitted = [f for f in template.factors if f.name in edge.names and f in definition.params]
+    if other := [factor for factor in fitted if not definition.is_table(factor)]:
+        raise Unsupported(
+            f"Reversing {edge} cannot stay in the same families: {other[0]} is not a table, and "
+            "Bayes' theorem would turn it into a mixture or a ratio of densities. Reverse "
+            "model.copy(params=False) to get the new graph alone."
+        )
+    unset = [f for f in template.usual_factors if f.name in edge.names and f not in fitted]
+    if fitted and unset:
+        raise ParameterError(
+            f"Reversing {edge} needs the parameters of {', '.join(map(str, unset))} too. Assign "
+            "them, or reverse model.copy(params=False) to get the new graph alone."
+        )
+
+
+def _check_stationary(edge: ChainEdge, numbers: _Tables, zeros: _Tables | None) -> None:
+    """Each start must equal the first after one step; without numbers, in its zeros."""
+    before, after = Node(edge.child.name, 0), Node(edge.child.name, 1)
+    stepped = Origin("evidence", edge.step(edge.starts[0], before, after))
+    tables = numbers if numbers.of(stepped) is not None else zeros
+    if tables is None or (moved := tables.of(stepped)) is None:
+        return
+    for start in edge.starts:
+        given = tables.of(Origin("kept", edge.step(start, after, after)[:1]))
+        assert given is not None
+        axes = list(dict.fromkeys([*moved.axes, *given.axes]))
+        sides = [table.over(axes) for table in (moved, given)]
+        if tables is zeros:
+            sides = [np.sign(side) for side in sides]
+        if not np.allclose(sides[0], sides[1], rtol=_ROUNDING, atol=0):
+            raise Unsupported(
+                f"Reversing {edge} cannot stay a template: {start} is not the stationary "
+                f"distribution of {edge.moves}, so the reversed table would vary with t. "
+                f'{USE_NETWORK} Or make the start "stationary".'
+            )
+
+
+def _has_zeros(definition: Definition, name: str) -> bool:
+    family = definition.families[name]
+    masks = (getattr(family, "allowed", None), getattr(family, "start", None))
+    assigned = any(factor.name == name for factor in definition.supports)
+    return assigned or any(mask is not None for mask in masks)
+
+
+def _spread(definition: Definition, factor: Factor) -> Floats:
+    """Return a table that is zero only where the factor's must be."""
+    if not definition.is_table(factor):
+        raise Unsupported(
+            f"{factor} is not a table, so a reversal cannot carry the structural zeros across it. "
+            "Reverse the model without its zeros, `allowed` and `start`."
+        )
+    support = definition.support(factor)
+    return support / np.maximum(support.sum(axis=-1, keepdims=True), 1)
+
+
+def _unconstrained(family: Family) -> Family:
+    """Drop `allowed` and `start`, which describe the old tables. `supports` takes over."""
+    if isinstance(family, Categorical):
+        family = copy(family)
+        family.allowed = family.start = None
+    return family
+
+
+def _sealed(table: Floats) -> Floats:
+    table = np.array(table, order="C")
+    table.flags.writeable = False
+    return table
