@@ -6,8 +6,8 @@ from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
 from dagmm.families.exponential import ExponentialFamily
 from dagmm.families.gamma import Gamma
-from dagmm.families.gaussian import Gaussian
-from dagmm.families.mixture import GaussianMixture
+from dagmm.families.normal.gaussian import Gaussian
+from dagmm.families.normal.mixture import GaussianMixture
 from dagmm.families.poisson import Poisson
 from dagmm.families.von_mises import VonMises
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.errors import Unsupported
-from dagmm.families import linear
+from dagmm.families import predictor
 from dagmm.families.base import Family, Params, Prior
 from dagmm.families.constraints import FROZEN, Constraints
 from dagmm.families.domains import Domain
@@ -54,7 +54,7 @@ class Coordinates:
     ) -> None:
         self.start, self.size, self.parts = params, 0, {}
         floors, units = family.floors(prior), family.units(params, prior)
-        for name in (name for name in params if name not in linear.FRAME):
+        for name in (name for name in params if name not in predictor.SCALING):
             domain, array = family.domains[name], params[name]
             numbers = free_numbers(domain, name, array, constraints)
             free = numbers != FROZEN
@@ -96,7 +96,7 @@ class Coordinates:
         if "origin" not in self.start or not {"intercept", "slope"} <= self.parts.keys():
             return None
         numbers = [self.parts["intercept"].places[..., None], self.parts["slope"].places]
-        return self.start["origin"][0] if linear.centrable(np.concatenate(numbers, -1)) else None
+        return self.start["origin"][0] if predictor.centrable(np.concatenate(numbers, -1)) else None
 
 
 def _chart(

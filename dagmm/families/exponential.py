@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from dagmm.families.base import Family, Params, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
-from dagmm.families.normal import has_gaps
+from dagmm.families.normal.densities import has_gaps
 from dagmm.families.spread import spread
 from dagmm.families.table import ratio
 from dagmm.support import limbs

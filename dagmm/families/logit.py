@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.families import linear
+from dagmm.families import predictor
 from dagmm.families.base import Family, Params, Prior, Statistics, choose
 from dagmm.families.constraints import Constraints
 from dagmm.support.arrays import Floats, Ints
@@ -37,7 +37,7 @@ class Logit(Family):
         """Return the gradient and curvature, as a logit has no sufficient statistics."""
         chances = np.exp(_log_probabilities(prepared, inputs))
         count, labels, rows = chances.shape
-        design = linear.design(prepared, inputs)
+        design = predictor.design(prepared, inputs)
         weights = np.ascontiguousarray(weights.transpose(1, 2, 0))
         totals = weights.sum(1, keepdims=True)
         spread = (chances[:, :, None] * design).reshape(count, -1, rows)
@@ -61,10 +61,10 @@ class Logit(Family):
         exp(r t) at fraction t of it, and t = log(1 + r) / r maximises the resulting lower bound.
         """
         total = self._with_prior(params, statistics, prior)
-        step = linear.newton_step(
+        step = predictor.newton_step(
             params, "intercept", total["gradient"], total["curvature"], constraints
         )
-        on_design = step @ np.linalg.inv(linear.to_raw(params, step.shape[2])).T
+        on_design = step @ np.linalg.inv(predictor.to_raw(params, step.shape[2])).T
         reach = (np.ptp(on_design, axis=1) * total["reach"] ** (1 / _POWER)).sum(1)
         linked = constraints.linked(("intercept", "slope"), len(step))
         largest = np.full(len(step), 1e-300)
@@ -82,7 +82,9 @@ class Logit(Family):
 
     def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
         gradient = self._with_prior(params, statistics, prior)["gradient"]
-        return dict(zip(("intercept", "slope"), linear.raw_gradient(params, gradient), strict=True))
+        return dict(
+            zip(("intercept", "slope"), predictor.raw_gradient(params, gradient), strict=True)
+        )
 
     def units(self, params: Params, prior: Prior) -> Params:
         return {"intercept": np.array(2.0), "slope": 2 / params["unit"][:, None]}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.errors import DataError
-from dagmm.families import linear
+from dagmm.families import predictor
 from dagmm.support.arrays import Floats
 
 MAX_SIZE = 1e150
@@ -56,9 +56,11 @@ def unexplained(values: Floats, inputs: Floats) -> Floats:
     if not inputs.shape[1] or len(inputs) < 4 * (1 + inputs.shape[1]):
         return values
     inputs, filled = drawn_in(inputs, FAR), drawn_in(values, FAR)
-    design = linear.design(linear.frame(inputs, 1), inputs)
+    design = predictor.design(predictor.scaling(inputs, 1), inputs)
     origin = filled[0]
-    return values - origin - design.T @ linear.solve(design @ design.T, design @ (filled - origin))
+    return (
+        values - origin - design.T @ predictor.solve(design @ design.T, design @ (filled - origin))
+    )
 
 
 def spread(values: Floats, inputs: Floats, count: int) -> Spread:

@@ -10,7 +10,7 @@ from dagmm.families.domains import Domain
 from dagmm.support.arrays import Floats
 
 
-class Table(Family):
+class TableFamily(Family):
     """A categorical variable with only discrete parents. The engine itself scores and counts it.
 
     Its prior's weight is (C, K): a pseudo-count for each entry, and none for a structural zero.

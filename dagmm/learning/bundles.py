@@ -25,12 +25,12 @@ from dagmm.families import (
     unflatten,
 )
 from dagmm.families.constraints import components
-from dagmm.families.linear import FRAME
-from dagmm.families.table import Table, proportions
+from dagmm.families.predictor import SCALING
+from dagmm.families.table import TableFamily, proportions
 from dagmm.graph import Factor
 from dagmm.support.arrays import Floats, Ints
 
-_TABLE = Table()
+_TABLE = TableFamily()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Bundle:
     Attributes:
         shapes: each factor's parameter shapes, the leading axes included.
         leading: the sizes of each factor's discrete parents.
-        frame: the origin and unit of the real parents, (1, R), if there are any.
+        scaling: the origin and unit of the real parents, (1, R), if there are any.
     """
 
     family: Family
@@ -51,7 +51,7 @@ class Bundle:
     leading: Mapping[Factor, tuple[int, ...]]
     constraints: Constraints = field(default_factory=Constraints)
     prior: Prior = Prior(np.zeros(1), None)  # noqa: RUF009
-    frame: Params = field(default_factory=dict)
+    scaling: Params = field(default_factory=dict)
 
     @cached_property
     def spans(self) -> dict[Factor, slice]:
@@ -75,7 +75,9 @@ class Bundle:
             if "mean" in arrays and "intercept" in self.shapes[self.first]:
                 arrays["intercept"] = arrays.pop("mean")
         joined = self._join(flat, fill)
-        return joined | {n: self.frame[n].repeat(self.count, 0) for n in self.frame if n in joined}
+        return joined | {
+            n: self.scaling[n].repeat(self.count, 0) for n in self.scaling if n in joined
+        }
 
     def statistics(self, found: Mapping[Factor, Statistics], params: Params) -> Statistics | None:
         """Return the bundle's flat statistics, or None if the data reached none of its factors."""
@@ -86,12 +88,12 @@ class Bundle:
         }
         if len(self.leading) == 1 or not flat:
             return flat.get(self.first)
-        if self.first not in flat and self.frame:  # the widest factor's statistics set the shapes
+        if self.first not in flat and self.scaling:  # the widest factor's statistics set the shapes
             flat[self.first] = self._nothing(params)
         return self._join(flat, 0)
 
     def scatter(self, flat: Params) -> dict[Factor, dict[str, Floats]]:
-        """Return each factor's own parameters, with its frame."""
+        """Return each factor's own parameters, with its scaling."""
         result = {}
         for factor, leading in self.leading.items():
             own = {}
@@ -100,22 +102,22 @@ class Bundle:
                 if array.size != prod(shape):
                     array = array[(slice(None), *map(slice, shape[len(leading) :]))]
                 own[name] = array.reshape(shape)
-            result[factor] = own | self.frame_of(factor)
+            result[factor] = own | self.scaling_of(factor)
         return result
 
-    def frame_of(self, factor: Factor) -> dict[str, Floats]:
+    def scaling_of(self, factor: Factor) -> dict[str, Floats]:
         shapes, leading = self.shapes[factor], self.leading[factor]
-        if not self.frame or ("slope" not in shapes and len(self.leading) > 1):
+        if not self.scaling or ("slope" not in shapes and len(self.leading) > 1):
             return {}
         width = shapes["slope"][-1] if "slope" in shapes else None
-        rows = {name: row[:, :width].repeat(prod(leading), 0) for name, row in self.frame.items()}
+        rows = {name: row[:, :width].repeat(prod(leading), 0) for name, row in self.scaling.items()}
         return unflatten(rows, leading)
 
     def conform(self, fresh: Params, old: Params) -> Params:
         """Return new parameters with tied ones averaged, and frozen ones as in `old`."""
         result, rules = {}, self.constraints
         for name, array in fresh.items():
-            if name in FRAME:
+            if name in SCALING:
                 continue
             if self.family.domains[name] is Domain.SIMPLEX:
                 result[name] = proportions(name, old[name], array, rules)
@@ -141,7 +143,7 @@ class Bundle:
         own = {name: array[self.spans[self.first]] for name, array in params.items()}
         labels = own["intercept"].shape if self.family.discrete else own["intercept"].shape[:1]
         values = np.zeros((1, prod(self.family.value_shape or ())))
-        inputs, weights = self.frame["origin"], np.zeros((1, *labels))
+        inputs, weights = self.scaling["origin"], np.zeros((1, *labels))
         return self.family.statistics(self.family.prepare(own), values, inputs, weights)
 
     def _join(self, flat: Mapping[Factor, Params], fill: float) -> dict[str, Floats]:
@@ -174,13 +176,13 @@ def assemble(definition: Definition, updates: Mapping[Factor, Params]) -> Defini
     return refresh(definition.with_params({**definition.params, **updates}))
 
 
-def framed(definition: Definition, bundles: list[Bundle]) -> Definition:
-    """Return the definition with each regression's frame among its parameters."""
+def with_scaling(definition: Definition, bundles: list[Bundle]) -> Definition:
+    """Return the definition with each regression's scaling among its parameters."""
     own = {
-        factor: {**definition.params[factor], **bundle.frame_of(factor)}
+        factor: {**definition.params[factor], **bundle.scaling_of(factor)}
         for bundle in bundles
         for factor in bundle.leading
-        if bundle.frame and factor in definition.params
+        if bundle.scaling and factor in definition.params
     }
     return definition.with_params({**definition.params, **own}) if own else definition
 
@@ -188,7 +190,7 @@ def framed(definition: Definition, bundles: list[Bundle]) -> Definition:
 def finished(definition: Definition) -> Definition:
     """Return the definition with plain read-only parameters, rid of what only fitting needs."""
     params = {
-        factor: {name: np.array(array) for name, array in arrays.items() if name not in FRAME}
+        factor: {name: np.array(array) for name, array in arrays.items() if name not in SCALING}
         for factor, arrays in definition.params.items()
     }
     for arrays in params.values():

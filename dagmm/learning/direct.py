@@ -13,7 +13,7 @@ from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Params, flatten
 from dagmm.families.coordinates import Coordinates, ascend
 from dagmm.graph import Factor
-from dagmm.learning.bundles import Bundle, assemble, framed, make_bundles
+from dagmm.learning.bundles import Bundle, assemble, make_bundles, with_scaling
 from dagmm.learning.equilibrium import transition_gradient
 from dagmm.learning.options import read_prior
 from dagmm.learning.priors import with_priors
@@ -85,7 +85,7 @@ def unpenalised(
     source, plain = Local(dataset), read_prior(definition, 0)
     bundles = make_bundles(definition, definition.params)
     bundles = with_priors(definition, bundles, source, plain, catch_all=False)
-    return Problem(source, bundles, method), framed(definition, bundles)
+    return Problem(source, bundles, method), with_scaling(definition, bundles)
 
 
 def climb(run: Run, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:

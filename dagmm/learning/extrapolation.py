@@ -9,7 +9,7 @@ import numpy as np
 from dagmm.definition import Definition
 from dagmm.errors import DagmmError
 from dagmm.families import Domain, Params
-from dagmm.families.linear import FRAME
+from dagmm.families.predictor import SCALING
 from dagmm.graph import Factor
 from dagmm.learning.bundles import assemble
 from dagmm.learning.problem import Point, Problem
@@ -51,7 +51,7 @@ class Extrapolation:
             ahead = {
                 name: _along(bundle.family.domains[name], self.stride, *(p[name] for p in curve))
                 for name in curve[-1]
-                if name not in FRAME
+                if name not in SCALING
             }
             updates |= bundle.scatter(bundle.conform(ahead, curve[-1]))
         return assemble(trail[-1], updates)

@@ -17,7 +17,7 @@ from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence
 from dagmm.inference.binding import step_of
 from dagmm.inference.gaps import check_gaps, scored
-from dagmm.learning.bundles import finished, framed, make_bundles
+from dagmm.learning.bundles import finished, make_bundles, with_scaling
 from dagmm.learning.direct import climb
 from dagmm.learning.options import check_options, known_options, read_prior, with_frozen
 from dagmm.learning.priors import with_priors
@@ -107,7 +107,7 @@ def fit(
     leaps = method == "em" and tol is None
     leaps_after = _PLAIN_UPDATES if leaps else np.inf
     proceed = climb if method == "direct" else partial(Run.iterate, leaps_after=leaps_after)
-    definition = framed(definition, bundles)
+    definition = with_scaling(definition, bundles)
     template, seen = definition.template, _census(source)
     parents = list(definition.inferable)
     parents = [name for name in parents if name not in template.childless]

@@ -15,7 +15,7 @@ from dagmm.engine import Method
 from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Family
 from dagmm.families.coordinates import ascend
-from dagmm.learning.bundles import framed
+from dagmm.learning.bundles import with_scaling
 from dagmm.learning.direct import unpenalised
 from dagmm.learning.problem import Point
 from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
@@ -73,7 +73,7 @@ class Parametrised:
         """Return the model at theta, or None where its parameters are refused."""
         try:
             with np.errstate(all="ignore"):
-                return framed(_plain(self.build(theta.copy())), self.problem.bundles)
+                return with_scaling(_plain(self.build(theta.copy())), self.problem.bundles)
         except (ParameterError, OverflowError):
             return None
 

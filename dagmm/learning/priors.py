@@ -13,7 +13,7 @@ from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError
 from dagmm.families import Params, Prior
-from dagmm.families.linear import frame
+from dagmm.families.predictor import scaling
 from dagmm.families.spread import FAR, check_sizes, drawn_in
 from dagmm.graph import Factor
 from dagmm.learning.bundles import Bundle
@@ -37,7 +37,7 @@ def with_priors(
     given: Mapping[Factor, Floats],
     catch_all: bool = True,
 ) -> list[Bundle]:
-    """Return the bundles with their priors and frames. Tables alone need no look at the data."""
+    """Return the bundles with their priors and scalings. Tables alone need no look at the data."""
     real = [bundle for bundle in bundles if not definition.is_table(bundle.first)]
     surveys = {}
     if real:
@@ -45,7 +45,7 @@ def with_priors(
         source.map(_check_extremes, definition, {factor: own[1] for factor, own in surveys.items()})
     result = []
     for bundle in bundles:
-        summary, own_frame, scarce = surveys.get(bundle.first, (None, {}, ()))
+        summary, own_scaling, scarce = surveys.get(bundle.first, (None, {}, ()))
         weights = {
             factor: {"": _weight(definition, factor, given.get(factor), factor in scarce)}
             for factor in bundle.leading
@@ -58,7 +58,7 @@ def with_priors(
         if bundle.constraints.leaders:
             names, ones = bundle.shapes[bundle.first], np.ones(bundle.count)
             weight = (weight.T / np.min([bundle.constraints.pool(n, ones) for n in names], 0)).T
-        result.append(replace(bundle, prior=Prior(weight, summary), frame=own_frame))
+        result.append(replace(bundle, prior=Prior(weight, summary), scaling=own_scaling))
     return result
 
 
@@ -80,7 +80,7 @@ def _weight(definition: Definition, factor: Factor, given: Floats | None, scarce
 def _survey(
     dataset: Dataset, definition: Definition, bundles: list[Bundle]
 ) -> dict[Factor, tuple[Any, Params, list[Factor]]]:
-    """Return each bundle's summary, its frame, and those of its factors that have few rows."""
+    """Return each bundle's summary, its scaling, and those of its factors that have few rows."""
     positions, surveys = Positions(definition, dataset), {}
     for bundle in bundles:
         first, rows = (
@@ -97,20 +97,20 @@ def _survey(
                 _, values, inputs = positions.sample(first, np.arange(dataset.rows), _SAMPLE_ROWS)
         count = 1 if first in scarce and not first.repeats else prod(bundle.leading[first])
         summary = bundle.family.summarize(values, inputs, count)
-        own_frame = frame(drawn_in(inputs, FAR), 1) if inputs.shape[1] else {}
-        surveys[first] = summary, own_frame, [factor for factor in scarce if not factor.repeats]
+        own_scaling = scaling(drawn_in(inputs, FAR), 1) if inputs.shape[1] else {}
+        surveys[first] = summary, own_scaling, [factor for factor in scarce if not factor.repeats]
     return surveys
 
 
 def _check_extremes(
-    dataset: Dataset, definition: Definition, frames: Mapping[Factor, Params]
+    dataset: Dataset, definition: Definition, scalings: Mapping[Factor, Params]
 ) -> None:
     """Refuse values, in rows that the survey may not have seen, that an update could not handle."""
     for name in dataset.columns.keys() & definition.template.modelled:
         if (column := dataset.columns[name]).ndim == 2:
             ends = [extreme.reduce(column, axis=None, initial=0) for extreme in (np.fmin, np.fmax)]
             check_sizes(np.array([*ends, 1.0])[:, None])
-    for factor, own in frames.items():
+    for factor, own in scalings.items():
         if definition.families[factor.name].discrete:
             positions = Positions(definition, dataset)
             rows, _, inputs = positions.sample(factor, positions.governed(factor))

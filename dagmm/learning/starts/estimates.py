@@ -12,7 +12,7 @@ import numpy as np
 from dagmm.data.dataset import MISSING
 from dagmm.definition import Definition
 from dagmm.families import Constraints, GaussianMixture, Params, Prior, flatten, unflatten
-from dagmm.families.linear import FRAME, frame
+from dagmm.families.predictor import SCALING, scaling
 from dagmm.graph import Factor
 from dagmm.learning.bundles import Bundle, assemble, finished, make_bundles
 from dagmm.learning.rows import Positions
@@ -85,7 +85,7 @@ def estimate(
         return {**_random(definition, factor, rng), **held}
 
     given = {
-        factor: {name: array for name, array in own.items() if name not in FRAME}
+        factor: {name: array for name, array in own.items() if name not in SCALING}
         for factor, own in definition.params.items()
     }
     for name in filter(labels.__contains__, unnamed):
@@ -196,10 +196,10 @@ def _real(
     else:
         params = {**family.initial(values, inputs, weights, prior, rng), **held}
     if held:
-        framed = params | (dict(frame(inputs, count)) if inputs.shape[1] else {})
-        statistics = family.statistics(family.prepare(framed), values, inputs, weights)
+        scaled = params | (dict(scaling(inputs, count)) if inputs.shape[1] else {})
+        statistics = family.statistics(family.prepare(scaled), values, inputs, weights)
         rules = Constraints(frozen={name: np.ones(held[name].shape, bool) for name in held})
-        params = {**family.update(framed, statistics, prior, rules), **held}
+        params = {**family.update(scaled, statistics, prior, rules), **held}
     return unflatten(params, leading)
 
 

@@ -12,11 +12,11 @@ from dagmm.families.base import Params
 from dagmm.families.constraints import FROZEN, Constraints
 from dagmm.support.arrays import Floats, Ints
 
-FRAME = ("origin", "unit")
+SCALING = ("origin", "unit")
 _RANK_TOLERANCE = 1e-12
 
 
-def frame(inputs: Floats, count: int) -> Params:
+def scaling(inputs: Floats, count: int) -> Params:
     """Return the origin and unit of a sample's inputs, each (count, R)."""
     origin = np.median(inputs, axis=0)
     unit = np.sqrt(np.square(inputs - origin).mean(0))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dagmm.errors import FormulaError, ParameterError
-from dagmm.families import linear
+from dagmm.families import predictor
 from dagmm.families.base import (
     Expansion,
     Family,
@@ -21,7 +21,7 @@ from dagmm.families.base import (
 )
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
-from dagmm.families.normal import Residuals, normals, pieces
+from dagmm.families.normal.densities import Normals, normals, pieces
 from dagmm.families.spread import Spread, fill_gaps, spread, unexplained
 from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats, Ints
@@ -80,16 +80,16 @@ class Gaussian(Family):
             params["slope"] = np.tanh(params["slope"]) * 0.9 / n_inputs
         return params
 
-    def prepare(self, params: Params) -> Residuals:
+    def prepare(self, params: Params) -> Normals:
         return normals(params, *self._canonical(params))
 
-    def log_density(self, prepared: Residuals, values: Floats, inputs: Floats) -> Floats:
+    def log_density(self, prepared: Normals, values: Floats, inputs: Floats) -> Floats:
         return prepared.by_row(values, inputs)
 
-    def exact_log_density(self, prepared: Residuals, values: Floats, inputs: Floats) -> Floats:
+    def exact_log_density(self, prepared: Normals, values: Floats, inputs: Floats) -> Floats:
         return prepared.exact_log_density(values, inputs)
 
-    def expansion(self, prepared: Residuals) -> Expansion | None:
+    def expansion(self, prepared: Normals) -> Expansion | None:
         return prepared.expansion()
 
     def sample(
@@ -126,7 +126,7 @@ class Gaussian(Family):
         return mean, np.broadcast_to(_variances(cov), mean.shape)
 
     def statistics(
-        self, prepared: Residuals, values: Floats, inputs: Floats, weights: Floats
+        self, prepared: Normals, values: Floats, inputs: Floats, weights: Floats
     ) -> Statistics:
         return total(
             prepared.moments(values[rows], inputs[rows], weights[rows].T)
@@ -164,7 +164,7 @@ class Gaussian(Family):
         params[_level(params)] = centres.reshape(count, *(self.value_shape or ()))
         params["cov"] += self._as_cov(np.maximum(prior.summary.variance, prior.summary.floor))
         if inputs.shape[1]:
-            params |= linear.frame(inputs, count)
+            params |= predictor.scaling(inputs, count)
         statistics = self.statistics(self.prepare(params), values, inputs, weights)
         return self.update(params, statistics, prior, Constraints())
 
@@ -178,13 +178,13 @@ class Gaussian(Family):
         if constraints.touch(name) or constraints.touch("slope"):
             precision = np.linalg.inv(cov) if self._full else _diagonal(1 / cov)
             curvature = np.einsum("cab,cij->caibj", precision, zz)
-            raw = linear.newton_step(params, name, precision @ rz, curvature, constraints)
-            step = raw @ np.linalg.inv(linear.to_raw(params, zz.shape[1])).T
+            raw = predictor.newton_step(params, name, precision @ rz, curvature, constraints)
+            step = raw @ np.linalg.inv(predictor.to_raw(params, zz.shape[1])).T
         elif name == "mean":
             raw = step = rz / np.where(used[:, None, None], zz, np.inf)
         else:
-            step = linear.solve(zz, rz.mT).mT
-            raw = step @ linear.to_raw(params, zz.shape[1]).T
+            step = predictor.solve(zz, rz.mT).mT
+            raw = step @ predictor.to_raw(params, zz.shape[1]).T
         new = {name: constraints.keep(name, level + raw[..., 0], params[name])}
         if name == "intercept":
             slope = params["slope"] + raw[..., 1:].reshape(params["slope"].shape)
@@ -230,7 +230,7 @@ class Gaussian(Family):
         else:
             pull, cov = statistics["rz"] / cov[..., None], params["cov"].reshape(scatter.shape)
             stretch = (scatter / cov - count) / cov / 2
-        level, slope = linear.raw_gradient(params, pull)
+        level, slope = predictor.raw_gradient(params, pull)
         found = {_level(params): level, "slope": slope, "cov": stretch}
         return {name: found[name].reshape(params[name].shape) for name in found if name in params}
 

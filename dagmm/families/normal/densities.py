@@ -1,7 +1,7 @@
 """Normal densities and their weighted moments, computed in two ways.
 
-`Residuals` subtracts each configuration's mean from the data, which is always accurate.
-`Expanded` multiplies the square out, so that all configurations take one matrix product.
+`Normals` subtracts each configuration's mean from the data, which is always accurate.
+`ExpandedNormals` multiplies the square out, so that all configurations take one matrix product.
 Both keep the rows on the last axis, so every operation runs along a long axis.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.families import linear
+from dagmm.families import predictor
 from dagmm.families.base import Expansion, Params, Statistics
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
@@ -32,7 +32,7 @@ def pieces(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 
-class Residuals:
+class Normals:
     """C normal distributions. It handles real parents and partly missing rows.
 
     Attributes:
@@ -99,7 +99,7 @@ class Residuals:
         """
         weights = np.ascontiguousarray(weights)
         residuals, _, unseen = self._residuals(values, inputs, weights)
-        design = linear.design(self.params, inputs)
+        design = predictor.design(self.params, inputs)
         weighted = residuals * weights[:, None]
         squares = weighted @ residuals.mT if self.full else np.vecdot(weighted, residuals)
         return {
@@ -144,7 +144,7 @@ class Residuals:
         return residuals, correction, spread
 
 
-class Expanded(Residuals):
+class ExpandedNormals(Normals):
     """Log density as natural parameters times the features 1, x and x x', about one centre."""
 
     def __init__(self, params: Params, level: Floats, cov: Floats) -> None:
@@ -245,8 +245,8 @@ def has_gaps(values: Floats) -> bool:
     return values.shape[1] > 1 and bool(np.isnan(values).any())
 
 
-def normals(params: Params, level: Floats, cov: Floats) -> Residuals:
+def normals(params: Params, level: Floats, cov: Floats) -> Normals:
     """Return the faster way to evaluate these distributions."""
     count, size = level.shape
     few_wide = cov.ndim == 3 and size > 6 * count  # the features would outnumber the residuals
-    return (Residuals if "slope" in params or few_wide else Expanded)(params, level, cov)
+    return (Normals if "slope" in params or few_wide else ExpandedNormals)(params, level, cov)

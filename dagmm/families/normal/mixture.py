@@ -25,16 +25,16 @@ from dagmm.families.base import (
 from dagmm.families.clusters import cluster, standardize
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import Domain
-from dagmm.families.gaussian import Gaussian
-from dagmm.families.linear import FRAME
-from dagmm.families.normal import Residuals, pieces
+from dagmm.families.normal.densities import Normals, pieces
+from dagmm.families.normal.gaussian import Gaussian
+from dagmm.families.predictor import SCALING
 from dagmm.families.table import proportions, ratio, weighted_logs
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
 
 
 class Prepared(NamedTuple):
-    parts: Residuals
+    parts: Normals
     log_weight: Floats
 
 
@@ -217,7 +217,7 @@ class GaussianMixture(Family):
         """Make each component a configuration."""
         return {
             name: np.repeat(array, self.components, axis=0)
-            if name in FRAME
+            if name in SCALING
             else flatten({name: array}, array.shape[:2])[name]
             for name, array in arrays.items()
             if name != "weight"

@@ -1,0 +1,1 @@
+"""The Gaussian family, its mixtures, and the densities that both evaluate."""
