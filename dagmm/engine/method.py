@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, Literal, get_args
 
-from dagmm.compiler import Limits
+from dagmm.compiler import TILE, Limits, Sequences
+from dagmm.engine.einsum import EinsumRunner, estimated_seconds
+from dagmm.engine.program import Program
+from dagmm.engine.runner import Runner
 from dagmm.errors import ParameterError
 from dagmm.support.wording import show
 
@@ -16,10 +20,13 @@ _WAIT_SECONDS = 0.08  # to compile the kernels of a plan with up to `_SMALL_PLAN
 _SMALL_PLAN = 4
 _LARGE_ROWS = 5000  # work on this much data is seldom done only once
 _REPEATED_RUNS, _REPEATED_ROWS = 3, 1000  # nor is work that has been done this often
+_NOTICED_SECONDS = 0.01  # a longer call earns the kernels that serve its formula at every size
 _MOST_REMEMBERED = 4096
+# Measured on those: a call, an entry of the message, and a product with and without vectors.
+_CALL_SECONDS, _ENTRY_SECONDS, _VECTOR_SECONDS, _SCALAR_SECONDS = 2e-4, 5e-9, 1e-10, 1e-9
 
-_spent: Counter[Any] = Counter()
-"""The seconds that NumPy has been given, for each kind of work."""
+_spent: defaultdict[Any, float] = defaultdict(float)
+"""For each set of kernels, the seconds that have gone on doing without them."""
 
 
 @dataclass(frozen=True)
@@ -46,28 +53,56 @@ class Method:
     def repeated(self, times: int) -> Method:
         return replace(self, repeats=times)
 
-    def compiles(self, kind: Any, seconds: float, rows: int, contractions: int, runs: int) -> bool:
-        """Return whether compiling is likely to be quicker than the NumPy that it would save.
+    def runner(self, program: Program, data: Sequences) -> Runner:
+        """Return what is likely to answer soonest, counting the wait for any kernels."""
+        many = len(data.bounds) > 3  # two sequences would leave most lanes empty
+        if self.engine != "einsum":
+            settled = data.memo.get((program, self)) if self.repeats else program.memo.get(many)
+            if settled:
+                return settled
+        choice = self._choice(program, data, many) if self.engine == "auto" else self.engine
+        if choice == "einsum":
+            if EinsumRunner not in program.memo:
+                program.memo[EinsumRunner] = EinsumRunner(program)
+            return program.memo[EinsumRunner]
+        from dagmm.engine.jit import JitRunner
 
-        Args:
-            kind: the same for all work that one compilation would serve.
-            seconds: what NumPy would take, once.
-            runs: how often this very work has been done before.
-        """
-        if self.engine != "auto":
-            return self.engine == "jit"
+        if choice == "any size":
+            return JitRunner.of(program, False, any_size=True)
+        data.memo[program, self] = program.memo[many] = JitRunner.of(program, many)
+        return program.memo[many]
+
+    def _choice(self, program: Program, data: Sequences, many: bool) -> str:
+        plan, query, rows = program.plan, program.query, data.rows
+        seconds = estimated_seconds(program, rows, len(data.bounds) - 1)
         # Long plans compile slowly, and NumPy is at its best on a few large cliques.
-        bulk = max(1, contractions / _SMALL_PLAN)
+        bulk = max(1, len(plan.steps) / _SMALL_PLAN)
         wait, large = _WAIT_SECONDS * bulk, rows >= _LARGE_ROWS * bulk**2
-        if self.repeats is not None:
-            return (large and self.repeats > 1) or seconds * self.repeats > wait
+        if self.repeats:
+            worth = (large and self.repeats > 1) or seconds * self.repeats > wait
+            return "jit" if worth else "einsum"
         if len(_spent) > _MOST_REMEMBERED:
             _spent.clear()
-        _spent[kind] += seconds  # type: ignore[assignment]
-        habit = runs + 1 >= _REPEATED_RUNS and (runs + 1) * rows >= _REPEATED_ROWS * bulk**2
-        if large or habit:
-            _spent[kind] += wait  # type: ignore[assignment]
-        return large or habit or _spent[kind] > wait
+        program.runs += 1
+        habit = program.runs >= _REPEATED_RUNS and program.runs * rows >= _REPEATED_ROWS * bulk**2
+        general = _any_size_seconds(program, rows)
+        formula = (plan.steps, query, *program.tables)
+        _spent[formula, plan, many] += wait if large or habit else min(seconds, general)
+        if _spent[formula, plan, many] >= wait:
+            return "jit"
+        _spent[formula] += wait if seconds > _NOTICED_SECONDS * bulk else seconds
+        return "any size" if general < seconds and _spent[formula] >= wait else "einsum"
+
+
+def _any_size_seconds(program: Program, rows: int) -> float:
+    """Return roughly how long kernels that take their sizes as arguments would run."""
+    plan, query = program.plan, program.query
+    if plan.known or query.kind == "expect":
+        return inf
+    # Their vectors run along a single axis.
+    cost = _VECTOR_SECONDS if min(plan.sizes.values(), default=1) >= TILE else _SCALAR_SECONDS
+    work = program.described().cost * cost + _ENTRY_SECONDS * plan.size(plan.interface)
+    return _CALL_SECONDS + rows * work * (1 + query.two_way) * query.limbs
 
 
 _BY_NAME = {name: Method(name) for name in get_args(Engine)}

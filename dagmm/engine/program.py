@@ -66,7 +66,7 @@ class Program:
 
     Attributes:
         width: how many numbers of the data a row reads.
-        runs: how often NumPy has run it.
+        runs: how often it has run without kernels of its own.
         memo: the runners that have been made for it.
     """
 

@@ -12,11 +12,10 @@ from dagmm.compiler import Plan, Scope, Sequences, Step, Term
 from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.chain import Chain
 from dagmm.engine.driver import drive
-from dagmm.engine.einsum import EinsumRunner, estimated_seconds
 from dagmm.engine.method import AUTO, Method
 from dagmm.engine.program import Program, Query
 from dagmm.engine.room import sized_for
-from dagmm.engine.runner import Job, Runner
+from dagmm.engine.runner import Job
 from dagmm.errors import DataError, ImpossibleEvidence
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
@@ -161,30 +160,6 @@ def _answer(
     return answer
 
 
-def _runner(program: Program, data: Sequences, method: Method) -> Runner:
-    many = len(data.bounds) > 3  # two sequences would leave most lanes empty
-    runner = program.memo.get(many)
-    if runner and method.engine != "einsum" and method.repeats is None:
-        return runner
-    if method.repeats and (chosen := data.memo.get((program, method))):
-        return chosen
-    seconds = (
-        0
-        if method.engine != "auto"
-        else estimated_seconds(program, data.rows, len(data.bounds) - 1)
-    )
-    kind = (program.plan, program.query, many, *program.tables)
-    if method.compiles(kind, seconds, data.rows, len(program.plan.steps), program.runs):
-        from dagmm.engine.jit import JitRunner
-
-        data.memo[program, method] = program.memo[many] = JitRunner.of(program, many)
-        return program.memo[many]
-    program.runs += 1
-    return program.memo.get(EinsumRunner) or program.memo.setdefault(
-        EinsumRunner, EinsumRunner(program)
-    )
-
-
 def _far_behind(logs: Floats) -> bool:
     return bool(logs.min(where=logs > -np.inf, initial=0) < -16 * limbs.FAR)
 
@@ -224,7 +199,7 @@ def _job(
 
 
 def _attempt(program: Program, job: Job, method: Method) -> _Answer:
-    scores, totals = drive(_runner(program, job.data, method), program.query, job)
+    scores, totals = drive(method.runner(program, job.data), program.query, job)
     if not scores.max() < np.inf:
         place = job.data.locate(int(job.data.bounds[np.argmin(scores < np.inf)]))
         raise DataError(

@@ -47,7 +47,7 @@ def decode(
     found = maximisation(definition, dataset, variables, method)
     scores, states = engine.decoded(found.chain, dataset, found.maximised, method, found.kept)
     path = completed(definition, dataset, found, states, method)
-    return path, scores + unseen_by_sequence(definition, dataset)
+    return path, scores + unseen_by_sequence(definition, dataset) if dataset.unseen else scores
 
 
 def completed(

@@ -20,9 +20,7 @@ def unseen_by_row(definition: Definition, data: Dataset) -> Floats:
     return logs
 
 
-def unseen_by_sequence(definition: Definition, data: Dataset) -> Floats | float:
-    if not data.unseen:
-        return 0.0
+def unseen_by_sequence(definition: Definition, data: Dataset) -> Floats:
     return np.add.reduceat(unseen_by_row(definition, data), data.bounds[:-1])
 
 

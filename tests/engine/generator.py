@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from dagmm.engine import long_sequence
+from dagmm.engine import long_sequence, method
 from dagmm.engine.jit import batch, runner, windows
 from dagmm.engine.jit.code import SCALED, WIDE, Buffer, Builder, compiled, machine, real
 from dagmm.engine.jit.kernels import backward, densities, frame, loops, walk
@@ -27,9 +27,14 @@ PATHS = {
     "sparse counts": (backward, "sparse_counts", lambda step, *_: step is not None),
     "axes that open at gaps": (walk.Walk, "groups", lambda _, self: bool(self.plan.narrowed)),
     "sums among maxima": (frame.Frame, "_sum_logs", _always),
-    "several vector tiles": (loops, "_tiles", lambda _, s, loop, widest, at: loop.extent > widest),
+    "several vector tiles": (
+        loops,
+        "_tiles",
+        lambda _, s, loop, widest, at: isinstance(loop.extent, int) and loop.extent > widest,
+    ),
     "scaled numbers": (walk.Walk, "groups", lambda _, self: self.arithmetic is SCALED),
     "separate exponents": (walk.Walk, "groups", lambda _, self: self.arithmetic is WIDE),
+    "sizes as arguments": (walk.Walk, "groups", lambda _, self: self.blueprint.any_size),
     "limbs": (walk.Walk, "groups", lambda _, self: self.blueprint.query.limbs > 1),
     "a rerun after underflow": (batch.Batch, "forward", lambda e, *_: isinstance(e, Underflow)),
     "quadratic densities": (densities, "evaluation", _always),
@@ -94,6 +99,15 @@ def forget_kernels():
             for value in vars(module).values():
                 if hasattr(value, "cache_clear"):
                     value.cache_clear()
+
+
+def take_sizes_as_arguments(patch):
+    """Make engine="auto" use the kernels that serve every size, wherever a query has them."""
+
+    def choice(self, program, data, many):
+        return "jit" if method._any_size_seconds(program, 1) == np.inf else "any size"
+
+    patch.setattr(method.Method, "_choice", choice)
 
 
 def shorten_blocks(patch):

@@ -212,7 +212,7 @@ CASES = {
     ),
 }
 
-MODES = list(product(generator.VECTORS, [True, False]))
+MODES = [*product(generator.VECTORS, [True, False], ["jit"]), ("avx2", True, "auto")]
 
 
 @pytest.fixture
@@ -223,8 +223,8 @@ def patch():
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize(("vectors", "checked"), MODES)
-def test_kernels_agree_with_einsum(name, vectors, checked, patch):
+@pytest.mark.parametrize(("vectors", "checked", "engine"), MODES)
+def test_kernels_agree_with_einsum(name, vectors, checked, engine, patch):
     case = CASES[name]
     data = case.data()
     answers = [
@@ -234,16 +234,21 @@ def test_kernels_agree_with_einsum(name, vectors, checked, patch):
     generator.configure(patch, vectors, checked)
     if len(case.lengths) == 1:
         generator.shorten_blocks(patch)
+    generator.take_sizes_as_arguments(patch)
     taken = generator.watch_paths(patch)
     for query, expected in zip(case.queries, answers, strict=True):
-        found = query(case.model(), data, case, lengths=case.lengths, engine="jit")
+        found = query(case.model(), data, case, lengths=case.lengths, engine=engine)
         for one, other in zip(found, expected, strict=True):
             assert_allclose(one, other, rtol=1e-9, atol=1e-10, err_msg=query.__name__)
-    assert case.paths <= taken
+    if engine == "jit":
+        assert case.paths <= taken
+    elif case.queries != (counts,) and "axes that open at gaps" not in case.paths:
+        assert "sizes as arguments" in taken
 
 
 def test_every_special_path_has_a_case():
-    assert set().union(*(case.paths for case in CASES.values())) == set(generator.PATHS)
+    paths = {"sizes as arguments"}.union(*(case.paths for case in CASES.values()))
+    assert paths == set(generator.PATHS)
 
 
 @pytest.mark.parametrize("access", generator.ACCESSES)

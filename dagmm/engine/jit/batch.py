@@ -11,8 +11,8 @@ from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
 from dagmm.engine.jit.code import SCALED
-from dagmm.engine.jit.densities import aligned
 from dagmm.engine.jit.kernels.forward import EXTREME, early_slots
+from dagmm.engine.jit.workspace import aligned, aligned_zeros
 from dagmm.engine.room import known_codes
 from dagmm.engine.runner import Job, Underflow
 from dagmm.support.arrays import Floats, Ints
@@ -67,7 +67,7 @@ class Batch:
     def __init__(self, runner: JitRunner, job: Job, block: Block) -> None:
         self.runner, self.job, self.block = runner, job, block
         self.tables = runner.tables(job.chain)
-        self.arguments: dict[str, Any] = {"position": block.position}
+        self.arguments: dict[str, Any] = {"position": block.position, **runner.arguments}
         lowest = self._add_weights()
         self.gentle = sum(lowest.values()) > -SCALED.GENTLE_LOG_RANGE
         # On a sequence's first row, only the weights before the guard can have hidden a state.
@@ -127,7 +127,7 @@ class Batch:
                 arguments[f"entries{slot}"] = table.entries(data, rows)
                 continue
             values, shifts, lowest[slot] = densities.weights(
-                bank, self.job, rows, runner.arithmetic
+                bank, self.job, rows, runner.arithmetic, runner.blueprint.any_size
             )
             arguments[f"weights{slot}"], arguments[f"shifts{slot}"] = values, shifts
             checked = runner.arithmetic.shifted and runner.program.query.fragile
@@ -166,10 +166,10 @@ class Batch:
             elif table := runner.program.tables.get(slot):
                 if bank not in totals:
                     shape = table.table_shape
-                    totals[bank] = aligned(shape[0] * bank.size, np.zeros).reshape(shape)
+                    totals[bank] = aligned_zeros(shape[0] * bank.size).reshape(shape)
                 output = totals[bank] if cells is None else np.zeros(len(cells))
             else:
-                output = (np.zeros if runner.plan.narrowed else np.empty)(block.size * bank.size)
+                output = (np.zeros if runner.plan.narrowed else aligned)(block.size * bank.size)
             arguments[f"out{slot}"] = output
         runner.backward_kernel(self.tables, arguments)
         if not pieces.writes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +10,10 @@ from dagmm.engine.banks import Bank, Product, Totals
 from dagmm.engine.jit.code import LOGS, Arithmetic, Function, compiled
 from dagmm.engine.jit.kernels import densities as kernels
 from dagmm.engine.jit.kernels.densities import PITCH, ROWS, Shape
+from dagmm.engine.jit.workspace import aligned
 from dagmm.engine.runner import Job
 from dagmm.potentials import Quadratic
 from dagmm.support.arrays import Floats
-
-_ALIGNED_ENTRIES = 1024  # below this, finding a cache line takes longer than crossing a few
 
 
 class Weights(NamedTuple):
@@ -31,29 +29,19 @@ class Weights(NamedTuple):
     lowest: float = 0.0
 
 
-def aligned(size: int, make: Callable[[int], Floats] = np.empty) -> Floats:
-    """Return a new array. A large one starts on a cache line, for whole loads."""
-    if size < _ALIGNED_ENTRIES:
-        return make(size)
-    space = make(size + 8)
-    return space[-space.__array_interface__["data"][0] // 8 % 8 :][:size]
-
-
-def converted(logs: Floats, target: Arithmetic, *, by_row: bool) -> Weights:
-    """Convert (rows, ...) logarithms. A block's are used up, and a table's are not."""
+def converted(logs: Floats, target: Arithmetic, any_size: bool = True) -> Weights:
+    """Convert (rows, ...) logarithms, which are used up."""
     count, flat, planes = len(logs), logs.reshape(-1), len(target.zero)
     if not target.shifted:
         return Weights(flat if planes == 1 else np.append(np.zeros((planes - 1) * flat.size), flat))
-    lowered = flat if by_row else aligned(flat.size)
-    values = lowered if planes == 1 else aligned(planes * flat.size)
-    # Tables are few, so one kernel serves every size of them.
-    kernel = kernels.conversion(flat.size // count if by_row else None, target)
-    return _scaled(
-        kernel, values, count, {"given": flat, "lowered": lowered, "size": flat.size // count}
-    )
+    size, values = flat.size // count, flat if planes == 1 else aligned(planes * flat.size)
+    kernel = kernels.conversion(None if any_size else size, target)
+    return _scaled(kernel, values, count, {"given": flat, "size": size})
 
 
-def weights(bank: Bank | Product, job: Job, rows: slice, target: Arithmetic) -> Weights:
+def weights(
+    bank: Bank | Product, job: Job, rows: slice, target: Arithmetic, any_size: bool
+) -> Weights:
     """Return the weights of some rows, for a slot that is no table."""
     if job.powers:
         return Weights(bank.limbs(job.chain, job.data, rows, job.powers).ravel())
@@ -62,12 +50,20 @@ def weights(bank: Bank | Product, job: Job, rows: slice, target: Arithmetic) -> 
         logs = np.zeros(count * bank.size)
         for each in bank.banks:
             if each.tabular:
-                _between(kernels.gathering, each, job, rows, logs, each.table(job.chain))
+                _between(
+                    kernels.gathering(None if any_size else bank.size),
+                    each,
+                    job,
+                    rows,
+                    logs,
+                    each.table(job.chain),
+                )
             else:
-                logs += weights(each, job, rows, LOGS).values
-        return converted(logs.reshape(count, -1), target, by_row=True)
-    if not (quadratic := bank.quadratic(job.chain)):
-        return converted(bank.log_weights(job.chain, job.data, rows), target, by_row=True)
+                logs += weights(each, job, rows, LOGS, any_size).values
+        return converted(logs.reshape(count, -1), target, any_size)
+    if any_size or not (quadratic := bank.quadratic(job.chain)):
+        logs = bank.log_weights(job.chain, job.data, rows)
+        return converted(logs, target, any_size)
     shape, arguments = _quadratic_arguments(quadratic, job, rows)
     planes = len(target.zero)
     arguments["turned"] = aligned(planes * shape.states * PITCH)
@@ -82,7 +78,7 @@ def collect(bank: Bank | Product, job: Job, rows: slice, posterior: Floats) -> T
         return {key: total for totals in found for key, total in totals.items()}
     if bank.tabular:
         counts = np.zeros(bank.table_shape)
-        _between(kernels.scattering, bank, job, rows, posterior, counts)
+        _between(kernels.scattering(bank.size), bank, job, rows, posterior, counts)
         return {bank: counts}
     if not (quadratic := bank.quadratic(job.chain)):
         return bank.collect(job.chain, job.data, rows, posterior)
@@ -99,7 +95,7 @@ def _call(function: Function, arguments: dict[str, Any]) -> None:
 
 
 def _scaled(kernel: Function, values: Floats, count: int, arguments: dict[str, Any]) -> Weights:
-    shifts, lowest = np.empty(count), np.empty(1)
+    shifts, lowest = aligned(count), np.empty(1)
     _call(
         kernel, arguments | {"rows": count, "weights": values, "shifts": shifts, "lowest": lowest}
     )
@@ -107,7 +103,7 @@ def _scaled(kernel: Function, values: Floats, count: int, arguments: dict[str, A
 
 
 def _between(
-    build: Callable[[int], Function],
+    kernel: Function,
     bank: Bank,
     job: Job,
     rows: slice,
@@ -116,7 +112,7 @@ def _between(
 ) -> None:
     entries = bank.entries(job.data, rows)
     arguments = {"rows": len(entries), "entries": entries, "by_row": by_row, "table": table}
-    _call(build(bank.size), arguments)
+    _call(kernel, arguments | {"size": bank.size})
 
 
 def _quadratic_arguments(

@@ -13,13 +13,13 @@ from dagmm.engine.blocks import LANES, Block
 from dagmm.engine.chain import Chain
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.code import LOGS, SCALED, WIDE, Arithmetic, Function, compiled, in_limbs
-from dagmm.engine.jit.densities import aligned
 from dagmm.engine.jit.kernels.backward import backward, sparse_counts
 from dagmm.engine.jit.kernels.forward import forward
 from dagmm.engine.jit.kernels.frame import Blueprint, Frame, Needs
 from dagmm.engine.jit.kernels.trace import trace
 from dagmm.engine.jit.tables import Tables
 from dagmm.engine.jit.windows import Windows
+from dagmm.engine.jit.workspace import aligned_zeros
 from dagmm.engine.program import Program
 from dagmm.engine.runner import Job, Pass
 from dagmm.support.arrays import Floats, Ints
@@ -50,14 +50,16 @@ class _Sweep:
     def __call__(self, tables: Tables, arguments: dict[str, Any]) -> int:
         arguments |= tables.arguments(self.needs)
         if self.needs.scratch:  # zeros, because sparse terms read a little past a tensor
-            arguments["scratch"] = aligned(self.needs.scratch, np.zeros)
+            arguments["scratch"] = aligned_zeros(self.needs.scratch)
         return self.kernel(self.ordered(arguments))
 
 
 class JitRunner:
     """See `Runner`."""
 
-    def __init__(self, program: Program, lanes: int, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, program: Program, lanes: int, arithmetic: Arithmetic, any_size: bool
+    ) -> None:
         self.program, self.plan, query = program, program.plan, program.query
         self.arithmetic, self.planes = arithmetic, len(arithmetic.zero)
         self.states = self.plan.capacity(self.plan.interface, query.room)
@@ -73,19 +75,29 @@ class JitRunner:
             frozenset(program.sparse),
             arithmetic,
             lanes,
+            any_size,
         )
+        self.arguments = {
+            f"size{i}": size for i, size in enumerate(self.plan.sizes.values()) if any_size
+        }
         self.most_rows, self.block_rows, self.share_rows = _block_sizes(program)
 
     @classmethod
-    def of(cls, program: Program, many: bool, arithmetic: Arithmetic | None = None) -> JitRunner:
+    def of(
+        cls,
+        program: Program,
+        many: bool,
+        arithmetic: Arithmetic | None = None,
+        any_size: bool = False,
+    ) -> JitRunner:
         """Return the runner for `many` pieces at a time, or for one."""
         if program.query.limbs > 1:
             arithmetic = in_limbs(program.query.limbs)
         elif arithmetic is None:
             arithmetic = LOGS if program.query.maximised else WIDE if program.query.logs else SCALED
-        if (many, arithmetic) not in program.memo:
-            program.memo[many, arithmetic] = cls(program, LANES if many else 1, arithmetic)
-        return program.memo[many, arithmetic]
+        if (key := (LANES if many else 1, arithmetic, any_size)) not in program.memo:
+            program.memo[key] = cls(program, *key)
+        return program.memo[key]
 
     def tables(self, chain: Chain) -> Tables:
         if (tables := chain.memo.get(key := (self.program, self.arithmetic))) is None:
@@ -93,16 +105,16 @@ class JitRunner:
         return tables
 
     def exact(self) -> JitRunner:
-        wide = self.arithmetic is SCALED
-        return self.of(self.program, self.blueprint.lanes > 1, WIDE) if wide else self
+        many, any_size = self.blueprint.lanes > 1, self.blueprint.any_size
+        return self.of(self.program, many, WIDE, any_size) if self.arithmetic is SCALED else self
 
     def for_one_sequence(self) -> JitRunner:
-        return self.of(self.program, False, self.arithmetic)
+        return self.of(self.program, False, self.arithmetic, self.blueprint.any_size)
 
     def guesser(self, job: Job, whole: Block) -> Windows | None:
         # Riders are never forgotten, nor need a state be that has fallen hugely behind.
         rides = any(axis.offset is None for axis in self.plan.interface)
-        if rides or job.powers or self.states > _MOST_GUESSED_STATES:
+        if rides or job.powers or self.blueprint.any_size or self.states > _MOST_GUESSED_STATES:
             return None
         return Windows.if_forgetful(self.of(self.program, True, self.arithmetic), job, whole)
 

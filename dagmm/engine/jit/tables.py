@@ -9,8 +9,9 @@ import numpy as np
 
 from dagmm.engine.chain import Chain
 from dagmm.engine.jit.code import Arithmetic
-from dagmm.engine.jit.densities import aligned, converted
+from dagmm.engine.jit.densities import converted
 from dagmm.engine.jit.kernels.frame import Needs
+from dagmm.engine.jit.workspace import aligned
 from dagmm.engine.program import Program
 from dagmm.support.arrays import Floats
 
@@ -25,7 +26,7 @@ class Tables:
     def __init__(self, program: Program, chain: Chain, arithmetic: Arithmetic) -> None:
         self.program, self.arithmetic = program, arithmetic
         self._logs = {slot: bank.table(chain) for slot, bank in program.tables.items()}
-        self._weights = {i: converted(x, arithmetic, by_row=False) for i, x in self._logs.items()}
+        self._weights = {i: converted(_copy(x), arithmetic) for i, x in self._logs.items()}
         self.lowest = {slot: weights.lowest for slot, weights in self._weights.items()}
         self._arguments: dict[Needs, dict[str, Any]] = {}
 
@@ -51,8 +52,11 @@ class Tables:
         return found
 
     def _transposed(self, slot: int, order: tuple[int, ...]) -> Floats:
-        values = self._weights[slot].values
-        turned = values.reshape(-1, *self._logs[slot].shape[1:]).transpose(order)
-        result = aligned(values.size)
-        result.reshape(turned.shape)[...] = turned
-        return result
+        planes = self._weights[slot].values.reshape(-1, *self._logs[slot].shape[1:])
+        return _copy(planes.transpose(order))
+
+
+def _copy(array: Floats) -> Floats:
+    result = aligned(array.size).reshape(array.shape)
+    result[...] = array
+    return result

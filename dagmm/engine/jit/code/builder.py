@@ -19,7 +19,10 @@ Value = TypeVar("Value", Integer, Number)
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A finished kernel. It takes buffers and named integers, and returns 0 or a failure's code."""
+    """A finished kernel, which returns 0 or a failure's code.
+
+    It takes named integers and buffers. A buffer that it writes to overlaps no other.
+    """
 
     arguments: tuple[Buffer | str, ...]
     body: list[Statement]

@@ -62,7 +62,12 @@ def add_entry(module: ir.Module, body: ir.Function, arguments: Sequence[Buffer |
     error = _call(builder, "PyErr_Occurred", _ADDRESS)
     _leave_if(builder, builder.icmp_unsigned("!=", error, _ADDRESS(None)))
     thread = _call(builder, "PyEval_SaveThread", _ADDRESS)
-    result = builder.call(body, [words])
+    values = (builder.load(builder.gep(words, [WORD(i)])) for i in range(len(body.args)))
+    typed = (
+        value if own.type == WORD else builder.inttoptr(value, own.type)
+        for value, own in zip(values, body.args, strict=True)
+    )
+    result = builder.call(body, list(typed))
     _call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
     builder.ret(result)
 

@@ -21,10 +21,8 @@ Pack = list[tuple[Vector, ...]]
 """A `Number`'s value: for each chunk of its width, a vector for each plane."""
 
 _TRUTH = ir.IntType(1)
+_EXACT = {"+": "add", "-": "sub", "*": "mul"}
 _ARITHMETIC = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
     "//": "udiv",
     "%": "urem",
     "&": "and_",
@@ -35,7 +33,8 @@ _ARITHMETIC = {
 def module_of(function: Function, checked: bool) -> ir.Module:
     """Return the kernel with its entry from Python. If `checked`, each access tests its bounds."""
     module = ir.Module()
-    body = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), "body")
+    kinds = [kind for each in function.arguments for kind in (_type_of(each), WORD)]
+    body = ir.Function(module, ir.FunctionType(WORD, kinds), "body")
     body.linkage = "internal"
     body.attributes.add("noinline")
     _Emitter(function, body, checked)
@@ -43,8 +42,14 @@ def module_of(function: Function, checked: bool) -> ir.Module:
     return module
 
 
+def _type_of(argument: Buffer | str) -> Any:
+    if isinstance(argument, str):
+        return WORD
+    return (DOUBLE if argument.arithmetic else ir.IntType(argument.bits)).as_pointer()
+
+
 class _Emitter:
-    """Writes a function whose one argument holds a value, or an address and a length, for each."""
+    """Writes a function that takes each argument as a value or an address, and then its bytes."""
 
     def __init__(self, function: Function, target: ir.Function, checked: bool) -> None:
         self.checked = checked
@@ -55,22 +60,18 @@ class _Emitter:
         self.cells: dict[str, Any] = {}  # on the stack, for what can change
         self.buffers: dict[str, tuple[list[Any], Any]] = {}
         for place, argument in enumerate(function.arguments):
-            self._take(argument, target.args[0], 2 * place)
+            self._take(argument, *target.args[2 * place : 2 * place + 2])
         self._block(function.body)
         self.builder.ret(WORD(0))
         self.prologue.branch(start)
 
-    def _take(self, argument: Buffer | str, words: Any, place: int) -> None:
-        setup = self.prologue
-        value = setup.load(setup.gep(words, [WORD(place)]))
+    def _take(self, argument: Buffer | str, first: Any, size: Any) -> None:
         if isinstance(argument, str):
-            self.values[argument] = value
+            self.values[argument] = first
             return
-        item = DOUBLE if argument.arithmetic else ir.IntType(argument.bits)
-        count = len(argument.arithmetic.zero) if argument.arithmetic else 1
-        size = setup.load(setup.gep(words, [WORD(place + 1)]))
+        first.add_attribute("noalias")  # so that a store does not make the loops load all again
+        setup, count = self.prologue, len(argument.arithmetic.zero) if argument.arithmetic else 1
         length = setup.udiv(size, WORD(count * argument.bits // 8))
-        first = setup.inttoptr(value, item.as_pointer())
         later = [setup.gep(first, [setup.mul(length, WORD(plane))]) for plane in range(1, count)]
         self.buffers[argument.name] = [first, *later], length
 
@@ -153,10 +154,10 @@ class _Emitter:
             outside = builder.or_(*(builder.icmp_unsigned(">=", end, length) for end in ends))
             with builder.if_then(outside, likely=False):
                 builder.ret(WORD(OUT_OF_BOUNDS))
-        return [builder.gep(plane, [place]) for plane in planes]
+        return [builder.gep(plane, [place], inbounds=True) for plane in planes]
 
     def _after(self, address: Any, items: int) -> Any:
-        return self.builder.gep(address, [WORD(items)]) if items else address
+        return self.builder.gep(address, [WORD(items)], inbounds=True) if items else address
 
     # Expressions
 
@@ -195,6 +196,8 @@ class _Emitter:
         if operation in ("min", "max"):
             wins = builder.icmp_signed("<" if operation == "min" else ">", left, right)
             return builder.select(wins, left, right)
+        if operation in _EXACT:  # promising no overflow lets loops count in addresses
+            return getattr(builder, _EXACT[operation])(left, right, flags=["nsw"])
         if operation in _ARITHMETIC:
             return getattr(builder, _ARITHMETIC[operation])(left, right)
         return builder.icmp_signed(operation, left, right)

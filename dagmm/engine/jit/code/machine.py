@@ -47,7 +47,7 @@ def object_code(module: Any) -> bytes:
     machine, context = _machine(), llvm.create_context()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     parsed = llvm.parse_assembly(str(module), context)
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = False  # the kernel has its vectors
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(parsed, passes)
@@ -75,4 +75,4 @@ class Kernel:
 def _machine() -> Any:
     name, features, _ = target()
     native = llvm.Target.from_triple(llvm.get_process_triple())
-    return native.create_target_machine(name, features, opt=2, codemodel="jitdefault", jit=True)
+    return native.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)

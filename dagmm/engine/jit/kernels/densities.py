@@ -1,7 +1,7 @@
 """Build the kernels that work out a slot's weights for each row, and collect their sums.
 
 A quadratic is evaluated a tile of rows at a time. Vectors run across the rows, so they are full
-however few the states are.
+however few the states are. A kernel that is given no size takes it as an argument.
 """
 
 from __future__ import annotations
@@ -54,10 +54,6 @@ class _Tile:
     def part(self, state: Size, part: Size) -> Size:
         return self.parts + state * self.shape.parts + part
 
-    def clamped(self, row: Integer) -> Integer:
-        """Return a row of the data. A tile that is not full repeats its last."""
-        return self.first + row.at_most(self.filled - 1)
-
     @contextmanager
     def each(self, *, with_parts: bool) -> Iterator[None]:
         """Loop over the tiles, working out the features and each part's log weight."""
@@ -67,13 +63,12 @@ class _Tile:
         with code.loop("tile", 0, rows, ROWS) as self.first:
             self.filled = code.let("filled", (rows - self.first).at_most(ROWS))
             with code.loop("d", 0, columns) as d:
-                shift = code.let("shift", -centre.load(d))
-                with code.loop("row", 0, ROWS) as row:
-                    code.store(
-                        work,
-                        (d + 1) * ROWS + row,
-                        values.load(self.clamped(row) * columns + d) + shift,
-                    )
+                shift, at = code.let("shift", -centre.load(d)), self.first * columns + d
+                with code.when(self.filled.equals(ROWS)):
+                    code.store(work, (d + 1) * ROWS, values.load(at, ROWS, columns) + shift)
+                with code.otherwise(), code.loop("row", 0, ROWS) as row:  # repeat the last row
+                    value = values.load(at + row.at_most(self.filled - 1) * columns)
+                    code.store(work, (d + 1) * ROWS + row, value + shift)
             with code.loop("f", 0, features) as f:
                 left, right = (
                     self.line(code.integers("pairs").item(f + at)) for at in (0, features)
@@ -179,32 +174,34 @@ def summation(shape: Shape) -> Function:
 
 @lru_cache(maxsize=64)
 def conversion(fixed_size: int | None, target: Arithmetic) -> Function:
-    """Build the kernel that scales each row of given log weights and exponentiates it."""
+    """Build the kernel that scales each row of given log weights and exponentiates it.
+
+    It works in place, unless `target` has more planes.
+    """
     code = Builder()
     logs, shifts, rows = code.numbers("given"), code.numbers("shifts"), code.integer("rows")
-    size, lowered = fixed_size or code.integer("size"), code.numbers("lowered")
-    widest = WIDEST if fixed_size else 8
+    size = fixed_size or code.integer("size")
+    weights = logs if target is SCALED else code.numbers("weights", target)
     with code.loop("row", 0, rows) as row:
         peak = code.variable("peak", real(-1e308))
-        for start, width in tiles(code, size, widest):
+        for start, width in tiles(code, size, WIDEST):
             own = logs.load(row * size + start, width).across("maximum")
             code.set(peak, own.combined("maximum", peak))
         code.store(shifts, row, peak)
-        for start, width in tiles(code, size, widest):
-            code.store(lowered, row * size + start, logs.load(row * size + start, width) + -peak)
+        for start, width in tiles(code, size, WIDEST):
+            code.store(logs, row * size + start, logs.load(row * size + start, width) + -peak)
     # The exponentials take no notice of where rows end, so that their vectors are full.
-    width = ROWS if fixed_size else 8
-    low = code.variable("low", real(0, width))
-    for at, count in tiles(code, rows * size, width):
-        below = code.let("below", lowered.load(at, count))
+    low = code.variable("low", real(0, ROWS))
+    for at, count in tiles(code, rows * size, ROWS, ROWS):
+        below = code.let("below", logs.load(at, count))
         code.set(low, _lowest(low, below))
-        code.store(code.numbers("weights", target), at, below.exponential(target))
+        code.store(weights, at, below.exponential(target))
     code.store(code.numbers("lowest"), 0, low.across("minimum"))
     return code.finish()
 
 
 @lru_cache(maxsize=64)
-def gathering(size: int) -> Function:
+def gathering(size: int | None) -> Function:
     """Build the kernel that adds to each row its entry of a table."""
     return _between_table_and_rows(size, to_rows=True)
 
@@ -215,8 +212,9 @@ def scattering(size: int) -> Function:
     return _between_table_and_rows(size, to_rows=False)
 
 
-def _between_table_and_rows(size: int, to_rows: bool) -> Function:
+def _between_table_and_rows(fixed_size: int | None, to_rows: bool) -> Function:
     code = Builder()
+    size = fixed_size or code.integer("size")
     with code.loop("row", 0, code.integer("rows")) as row:
         entry = code.let("entry", code.integers("entries", 32).item(row))
         ends = [(code.numbers("by_row"), row * size), (code.numbers("table"), entry * size)]

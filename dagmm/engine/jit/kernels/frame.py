@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
-from typing import Literal, NamedTuple
+from functools import reduce
+from operator import mul
+from typing import Literal, NamedTuple, TypeVar
 
 from dagmm.compiler import TILE, Axis, Contraction, Plan, Scope, Tensor
 from dagmm.engine.jit.code import LOGS, Arithmetic, Buffer, Builder, Integer, Number, Size, constant
@@ -22,6 +23,7 @@ from dagmm.engine.program import Query
 Storage = Literal["steady", "table", "rows"]
 """One table for nearly all rows, a table entry for each row, or weights for each row."""
 
+Count = TypeVar("Count", int, Size)
 COMBINE: dict[str, Combine] = {"sum": "add", "max": "maximum"}
 _STACK_ENTRIES = 64  # a tensor that the compiler can keep in eight registers
 
@@ -32,6 +34,8 @@ class Blueprint(NamedTuple):
     Attributes:
         sparse: the contractions that skip a table's zeros.
         lanes: how many pieces advance together.
+        any_size: whether the variables' sizes are arguments. Such a kernel is slower, but every
+            model with the same formula shares it.
     """
 
     plan: Plan
@@ -42,6 +46,7 @@ class Blueprint(NamedTuple):
     sparse: frozenset[Contraction]
     arithmetic: Arithmetic
     lanes: int
+    any_size: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,29 +96,43 @@ class Frame:
         self.arithmetic = arithmetic = blueprint.arithmetic
         self.zero, self.one = (constant(arithmetic, x) for x in (arithmetic.zero, arithmetic.one))
         self.on_lattice = on_lattice
+        self.sizes: dict[str, Size] = {
+            name: self.code.integer(f"size{i}") if blueprint.any_size else size
+            for i, (name, size) in enumerate(self.plan.sizes.items())
+        }
         self.slots = {tensor: i for i, tensor in enumerate(self.plan.slots)}
         self._tables: dict[str, tuple[int, tuple[int, ...] | None]] = {}
         self._sparse_tables: dict[str, tuple[int, Contraction]] = {}
-        self._scratch = 2 * TILE  # a margin at each end, since sparse terms read past a tensor
-        self._places: dict[Tensor, int] = {}
+        self._places: dict[Tensor, Size] = {}
+        self._free: Size = TILE  # there is a margin at each end, as sparse terms read past a tensor
 
     def needs(self) -> Needs:
+        room = self.blueprint.query.room
+        tiles = sum(_tiles(self.plan.capacity(tensor.axes, room)) for tensor in self._places)
+        scratch = (tiles * self.blueprint.lanes + 2) * TILE * len(self.arithmetic.zero)
         return Needs(
             [(name, *own) for name, own in self._tables.items()],
             [(name, *own) for name, own in self._sparse_tables.items()],
-            self._scratch * len(self.arithmetic.zero) if self._places else 0,
+            scratch if self._places else 0,
         )
 
     def numbers(self, name: str) -> Buffer:
         return self.code.numbers(name, self.arithmetic)
 
     def extents(self, axes: Iterable[Axis]) -> dict[Axis, Size]:
-        return {axis: self.row.spans.get(axis, self.plan.sizes[axis.name]) for axis in axes}
+        return {axis: self.row.spans.get(axis, self.sizes[axis.name]) for axis in axes}
 
-    def room(self, axes: Scope) -> int:
+    def size(self, axes: Scope) -> Size:
+        return _product([self.sizes[axis.name] for axis in axes])
+
+    def capacity(self, axes: Scope) -> Size:
+        """Return the most states that a row's gaps can leave open."""
+        room = self.blueprint.query.room
+        return self.plan.capacity(axes, room) if room else self.size(axes)
+
+    def room(self, axes: Scope) -> Size:
         """Return the space that one lane's tensor takes, in whole tiles."""
-        size = self.plan.capacity(axes, self.blueprint.query.room)
-        return size + -size % TILE
+        return _tiles(self.capacity(axes)) * TILE
 
     def compact(self, buffer: Buffer, base: Size, axes: Scope) -> View:
         """View a buffer that holds only the states that this row allows."""
@@ -121,9 +140,9 @@ class Frame:
 
     def whole(self, buffer: Buffer, index: Size, axes: Scope) -> View:
         """View one of a buffer's equal parts, each of which holds every state."""
-        strides = _strides({axis: self.plan.sizes[axis.name] for axis in axes})
+        strides = _strides({axis: self.sizes[axis.name] for axis in axes})
         skipped = (self.row.lows.get(axis, 0) * strides[axis] for axis in axes)
-        return View(buffer, sum(skipped, index * self.plan.size(axes)), strides)
+        return View(buffer, sum(skipped, index * self.size(axes)), strides)
 
     def view(self, tensor: Tensor, last: Scope = ()) -> View:
         """View any tensor of the step. A table is laid out with the axes of `last` at its end."""
@@ -139,19 +158,18 @@ class Frame:
         if self.on_lattice and tensor in (plan.incoming, plan.outgoing):
             base = row.before if tensor == plan.incoming else row.after
             return self.compact(self.numbers("lattice"), base, tensor.axes)
-        size = plan.capacity(tensor.axes, blueprint.query.room)
-        if blueprint.lanes == 1 and size <= _STACK_ENTRIES and not blueprint.sparse:
+        size, alone = self.capacity(tensor.axes), blueprint.lanes == 1 and not blueprint.sparse
+        if alone and isinstance(size, int) and size <= _STACK_ENTRIES:
             return self.compact(Buffer(tensor.name, self.arithmetic, size=size), 0, tensor.axes)
         if tensor not in self._places:
-            self._places[tensor] = self._scratch - TILE
-            self._scratch += self.room(tensor.axes) * blueprint.lanes
+            self._places[tensor] = self._free
+            self._free += self.room(tensor.axes) * blueprint.lanes
         base = self._places[tensor] + row.lane * self.room(tensor.axes)
         return self.compact(self.numbers("scratch"), base, tensor.axes)
 
     def message(self, name: str, axes: Scope) -> View:
         """View this piece's message in a buffer. Whole sequences share one."""
-        size = self.plan.capacity(self.plan.interface, self.blueprint.query.room)
-        base = self.code.integer("joined") * self.row.piece * size
+        base = self.code.integer("joined") * self.row.piece * self.capacity(self.plan.interface)
         return self.compact(self.numbers(name), base, axes)
 
     def operands(self, step: Contraction) -> list[View]:
@@ -222,7 +240,7 @@ class Frame:
     @contextmanager
     def sparse_tiles(self, step: Contraction) -> Iterator[Integer]:
         """Loop over the tiles of a sparse contraction's result."""
-        with self.code.loop("tile", 0, -(-self.plan.size(step.result.axes) // TILE)) as tile:
+        with self.code.loop("tile", 0, _tiles(self.size(step.result.axes))) as tile:
             yield tile
 
     @contextmanager
@@ -233,10 +251,7 @@ class Frame:
         other = self.view(next(tensor for tensor in step.operands if tensor != table))
         self._sparse_tables[name] = self.slots[table], step
         starts, shifts = code.integers(f"{name}_starts", 32), code.integers(f"{name}_at", 32)
-        own = (
-            self.row.entries[self.slots[table]] * -(-self.plan.size(step.result.axes) // TILE)
-            + tile
-        )
+        own = self.row.entries[self.slots[table]] * _tiles(self.size(step.result.axes)) + tile
         with code.loop("term", starts.item(own), starts.item(own + 1)) as term:
             weights = self.numbers(name).load(term * TILE, TILE)
             yield term, other.buffer.load(other.base + shifts.item(term), TILE) * weights
@@ -244,4 +259,12 @@ class Frame:
 
 def _strides(extents: dict[Axis, Size]) -> dict[Axis, Size]:
     sizes = list(extents.values())
-    return {axis: prod(reversed(sizes[i + 1 :])) for i, axis in enumerate(extents)}
+    return {axis: _product(sizes[i + 1 :]) for i, axis in enumerate(extents)}
+
+
+def _product(sizes: list[Size]) -> Size:
+    return reduce(mul, reversed(sizes), 1)
+
+
+def _tiles(size: Count) -> Count:
+    return (size + (TILE - 1)) // TILE

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import mul
 from typing import NamedTuple
 
-from dagmm.compiler import Axis
+from dagmm.compiler import TILE, Axis
 from dagmm.engine.jit.code import Buffer, Builder, Number, Size, constant
 from dagmm.engine.jit.code.machine import target
 from dagmm.engine.jit.code.tree import Combine
@@ -63,7 +63,7 @@ def contraction(
     # Vectors run along the result's last axis, unless only an eliminated one is contiguous.
     across = bool(reduced) and _contiguous(reduced[-1]) and not (kept and _contiguous(kept[-1]))
     inner = reduced if across else kept
-    fixed = inner and isinstance(inner[-1].extent, int)
+    fixed = inner and (isinstance(inner[-1].extent, int) or _contiguous(inner[-1]))
     vector = inner.pop() if fixed else Loop(1, (1,) * len(views))
     arithmetic = operands[0][0].buffer.arithmetic
     planes = len(arithmetic.zero) if arithmetic else 1
@@ -120,8 +120,7 @@ def _fold(
     products: Products,
 ) -> list[Number]:
     """Reduce over `loops` and along the vector itself, to one number for each side."""
-    assert isinstance(vector.extent, int)
-    if not loops and vector.extent <= widest:
+    if not loops and isinstance(vector.extent, int) and vector.extent <= widest:
         return [code.let("folded", x.across(combine)) for x in products(at, vector.extent)]
     sums = [code.variable("sum", _identity(combine, x)) for x in products(at, 1)]
     with nest(code, loops, at) as middle:
@@ -192,7 +191,7 @@ def _loops(extents: Mapping[Axis, Size], views: Sequence[View], axes: Sequence[A
 
 
 def _contiguous(loop: Loop) -> bool:
-    return isinstance(loop.extent, int) and set(loop.strides) <= {0, 1}
+    return set(loop.strides) <= {0, 1}
 
 
 def moved(at: Sequence[Size], loop: Loop, counter: Size) -> list[Size]:
@@ -208,11 +207,17 @@ def nest(code: Builder, loops: Sequence[Loop], at: Sequence[Size]) -> Iterator[S
         yield at
 
 
-def tiles(code: Builder, extent: Size, widest: int) -> Iterator[tuple[Size, int]]:
-    """Cover a range with a loop of full tiles and one last tile. Yield each's start and width."""
+def tiles(
+    code: Builder, extent: Size, widest: int, unknown: int = TILE
+) -> Iterator[tuple[Size, int]]:
+    """Cover a range with a loop of full tiles and then the rest. Yield each start and width.
+
+    If the range is not known yet, tiles are at most `unknown` wide, to keep the rest short.
+    """
     if isinstance(extent, int) and extent <= widest:
         yield 0, extent
         return
+    widest = widest if isinstance(extent, int) else min(widest, unknown)
     whole = extent - extent % widest
     with code.loop("j", 0, whole, widest) as counter:
         yield counter, widest

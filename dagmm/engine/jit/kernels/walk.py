@@ -151,7 +151,7 @@ class Walk(Frame):
             return 0
         if self.plan.narrowed:
             return self.code.let("place", self.code.integers("places").item(message))
-        return self.code.let("place", TILE + message * self.plan.size(self.plan.interface))  # type: ignore[type-var]
+        return self.code.let("place", TILE + message * self.size(self.plan.interface))  # type: ignore[type-var]
 
     def _shared_slot(self, step: Contraction) -> int | None:
         """Return the slot of a large table that several lanes of this step could share."""
