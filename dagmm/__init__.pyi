@@ -29,9 +29,9 @@ from .families import VonMises as VonMises
 from .formats.hmmlearn import from_hmmlearn as from_hmmlearn
 from .formats.model_file import load as load
 from .formats.pgmpy import from_pgmpy as from_pgmpy
-from .learning.assessment.selection import select as select
-from .learning.maximization import maximize as maximize
 from .model import Model as Model
+from .modelling.maximization import maximize as maximize
+from .modelling.selection import select as select
 from .network import Network as Network
 from .proofs.criteria.assumptions import assumption_gap as assumption_gap
 from .proofs.criteria.criterion import Criterion as Criterion

@@ -31,8 +31,10 @@ class ClusterResult(Mapping[str, Any]):
     """
 
     def __init__(self, shards: Shards, results: Sequence[Delayed]) -> None:
-        self._shards, self._results = shards, shards.runner.persist(results)
-        self._names = shards.runner.map(list, self._results)[0]  # Any shard's error is raised here.
+        self._shards, self._results = shards, shards.workers.persist(results)
+        self._names = shards.workers.map(list, self._results)[
+            0
+        ]  # raises any shard's error
         self.sequences = shards.routes.ids
 
     def __getitem__(self, name: str) -> Any:
@@ -55,7 +57,7 @@ class ClusterResult(Mapping[str, Any]):
     def to_frame(self) -> dd.DataFrame:
         """Return a Dask DataFrame with the input's partitions and index."""
         frames = each(methodcaller("to_frame"), self._results)
-        meta = self._shards.runner.map(no_rows, frames[:1])[0]
+        meta = self._shards.workers.map(no_rows, frames[:1])[0]
         parts = holding(
             self._shards.routes.to_partitions(frames), self._shards.routes, self._results
         )
@@ -63,12 +65,12 @@ class ClusterResult(Mapping[str, Any]):
 
     def split(self) -> list[Result]:
         """Fetch an ordinary result for each sequence."""
-        parts = self._shards.runner.map(_split, self._results)
+        parts = self._shards.workers.map(_split, self._results)
         held = [np.fromiter(part, object, len(part)) for part in parts]
         return list(self._shards.routes.in_sequence_order(held))
 
     def _by_sequence(self, get: Callable[[Any], np.ndarray]) -> np.ndarray:
-        return self._shards.routes.in_sequence_order(self._shards.runner.map(get, self._results))
+        return self._shards.routes.in_sequence_order(self._shards.workers.map(get, self._results))
 
 
 class ClusterDecoding(ClusterResult):
@@ -82,7 +84,7 @@ class ClusterDecoding(ClusterResult):
     @property
     def log_prob(self) -> float:
         """The log joint probability of these labels and all the data."""
-        return sum(self._shards.runner.map(attrgetter("log_prob"), self._results))
+        return sum(self._shards.workers.map(attrgetter("log_prob"), self._results))
 
 
 def query(shards: Shards, answer: partial[Any]) -> Any:
@@ -91,14 +93,14 @@ def query(shards: Shards, answer: partial[Any]) -> Any:
     if method != "log_likelihood":
         return (ClusterDecoding if method == "decode" else ClusterResult)(shards, tasks)
     if answer.keywords["per"] == "step":
-        return _array(shards, shards.runner.persist(tasks), np.asarray)
-    scores = shards.runner.compute(tasks)
+        return _array(shards, shards.workers.persist(tasks), np.asarray)
+    scores = shards.workers.compute(tasks)
     return shards.routes.in_sequence_order(scores) if answer.keywords["per"] else sum(scores)
 
 
 def _array(shards: Shards, results: Sequence[Delayed], get: Callable[[Any], Any]) -> da.Array:
     parts = each(get, results)
-    meta = shards.runner.map(no_rows, parts[:1])[0]
+    meta = shards.workers.map(no_rows, parts[:1])[0]
     chunks: Any = holding(shards.routes.to_partitions(parts), shards.routes, results)
     # Built from its graph, because `concatenate` would drop the chunks of empty partitions.
     name = f"dagmm-{uuid4().hex}"

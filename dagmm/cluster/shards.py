@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 from dask.utils import natural_sort_key
 
 from dagmm.cluster.routes import Routes
-from dagmm.cluster.tasks import Runner, each, whole
+from dagmm.cluster.tasks import Workers, each, whole
 from dagmm.data import MISSING, DataOptions, Layout, Reading, read
 from dagmm.data.alphabet import choose_labels, tally
 from dagmm.data.layout import key_names, lay_out
@@ -41,7 +41,7 @@ class Shards:
         divisions: those of the user's table.
     """
 
-    runner: Runner
+    workers: Workers
     definition: Definition
     routes: Routes
     readings: Sequence[Delayed]
@@ -57,7 +57,7 @@ def distribute(
             "lengths= and soft= need the rows in memory. Mark the sequences with a column and "
             "by=, or call compute() on the table first."
         )
-    runner, table, by = Runner(client), _open(data), options.get("by")
+    workers, table, by = Workers(client), _open(data), options.get("by")
     order = key_names(options.get("order"))
     for key in (*key_names(by), *order):
         if key not in table.columns:
@@ -67,22 +67,22 @@ def distribute(
     wanted = {*key_names(by), *order, *definition.families, "sequence"}
     wanted.update(c for family in definition.families.values() for c in family.columns or ())
     others = [column for column in table.columns if column not in wanted]
-    partitions = runner.persist(table[[c for c in table.columns if c in wanted]].to_delayed())
-    layouts = runner.persist(_numbered(_lay_out, partitions, definition, by, False))
-    routes = Routes(layouts, runner.map(_census, layouts))
+    partitions = workers.persist(table[[c for c in table.columns if c in wanted]].to_delayed())
+    layouts = workers.persist(_numbered(_lay_out, partitions, definition, by, False))
+    routes = Routes(layouts, workers.map(_census, layouts))
     dated = [column for column in others if table.dtypes[column].kind in "MO"]
     if dated and options.get("order") is None:  # One partition shows whether they run backwards.
         glance = table[[*key_names(by), *dated]].partitions[0].to_delayed()
-        runner.map(_census, _numbered(_lay_out, glance, definition, by, None))
-    frames = runner.persist(routes.to_shards(partitions))
+        workers.map(_census, _numbered(_lay_out, glance, definition, by, None))
+    frames = workers.persist(routes.to_shards(partitions))
     for key in order:
         if key not in (*definition.families, *key_names(by)):
-            frames = _with_times(runner, frames, key)
+            frames = _with_times(workers, frames, key)
     if learn:
-        definition = _with_labels(definition, runner, frames, set(table.columns), options)
+        definition = _with_labels(definition, workers, frames, set(table.columns), options)
 
-    found = runner.persist(_numbered(_read, frames, definition, others, options, learn))
-    summaries = runner.map(_summary, found)
+    found = workers.persist(_numbered(_read, frames, definition, others, options, learn))
+    summaries = workers.map(_summary, found)
     shapes = {n: f for families, *_ in summaries for n, f in families.items() if f.value_shape}
     for name, family in shapes.items():
         if any(own[name].value_shape not in (None, family.value_shape) for own, *_ in summaries):
@@ -93,8 +93,8 @@ def distribute(
     if learn:
         definition = with_families(definition, {**definition.families, **shapes})
     families = {**definition.families, **shapes}
-    readings = runner.persist(each(_conform, found, families, set(present), frozenset(gappy)))
-    return Shards(runner, definition, routes, readings, table.divisions)
+    readings = workers.persist(each(_conform, found, families, set(present), frozenset(gappy)))
+    return Shards(workers, definition, routes, readings, table.divisions)
 
 
 def _open(data: Any) -> dd.DataFrame:
@@ -147,12 +147,12 @@ def _census(layout: Layout) -> tuple[Sequence[Hashable], Ints]:
     return layout.ids or (), np.diff(layout.bounds)
 
 
-def _with_times(runner: Runner, frames: list[Delayed], name: Hashable) -> list[Delayed]:
+def _with_times(workers: Workers, frames: list[Delayed], name: Hashable) -> list[Delayed]:
     """Read a column of text as times, in a form that fits every shard: one may hold the 13th."""
-    fitting = [forms for forms in runner.map(_forms, frames, name) if forms is not None]
+    fitting = [forms for forms in workers.map(_forms, frames, name) if forms is not None]
     if not fitting:
         return frames
-    return runner.persist(_numbered(_timed, frames, name, set.intersection(*fitting)))
+    return workers.persist(_numbered(_timed, frames, name, set.intersection(*fitting)))
 
 
 def _forms(frame: pd.DataFrame, name: Hashable) -> set[str] | None:
@@ -167,7 +167,7 @@ def _timed(frame: pd.DataFrame, name: Hashable, forms: Collection[str]) -> pd.Da
 
 def _with_labels(
     definition: Definition,
-    runner: Runner,
+    workers: Workers,
     frames: Sequence[Delayed],
     columns: Collection[str],
     options: DataOptions,
@@ -182,7 +182,7 @@ def _with_labels(
         if name not in hidden
     ]
     families = dict(definition.families)
-    tallies = runner.map(_tallies, frames, names) if names else []
+    tallies = workers.map(_tallies, frames, names) if names else []
     for name in names:
         counts: Counter[Hashable] = Counter()
         for own in tallies:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -13,12 +12,13 @@ import numpy as np
 from dask import delayed
 
 from dagmm.cluster.shards import Shards, distribute
-from dagmm.cluster.tasks import Runner, each, whole
+from dagmm.cluster.tasks import Workers, each, whole
 from dagmm.data import DataOptions, Dataset, read
 from dagmm.data.tables.remote import is_remote
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
-from dagmm.learning.source import Excerpt, Local, Result, missing, take
+from dagmm.graph import Template
+from dagmm.learning.source import Excerpt, Local, Result
 from dagmm.support.arrays import Ints
 
 
@@ -32,22 +32,23 @@ def prepare_fit(
     dataset, _, families = read(
         definition.template, definition.families, data, learn=True, **options
     )
-    return with_families(definition, families), Scattered(dataset, client)
+    return with_families(definition, families), Scattered(dataset, definition.template, client)
 
 
 class Resident:
     """A table that was read on the workers. Even the search for a start runs on one of them."""
 
     def __init__(self, shards: Shards) -> None:
-        self.runner, self.routes, self.bounds = shards.runner, shards.routes, shards.routes.bounds
-        self.datasets = self.runner.persist(each(attrgetter("dataset"), shards.readings))
+        self.workers, self.routes, self.bounds = shards.workers, shards.routes, shards.routes.bounds
+        self.datasets = self.workers.persist(each(attrgetter("dataset"), shards.readings))
+        self.template = shards.definition.template
         # A row of the whole table is `shifts[sequence]` further on than in its shard.
         lengths = [np.diff(self.bounds)[members] for members in self.routes.members]
         starts = self.routes.in_sequence_order([np.cumsum(own) - own for own in lengths])
         self.shifts = self.bounds[:-1] - starts
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        return self.runner.map(function, self.datasets, *args)
+        return self.workers.map(function, self.datasets, *args)
 
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
         owners = np.searchsorted(self.bounds, excerpt.rows, side="right") - 1
@@ -57,8 +58,9 @@ class Resident:
             delayed(_columns_at)(dataset, rows[own])
             for dataset, own in zip(self.datasets, places, strict=True)
         ]
-        joined = delayed(_joined)(np.argsort(np.concatenate(places)), excerpt.bounds, *parts)
-        return self.runner.map(function, [joined], *args)[0]
+        order = np.argsort(np.concatenate(places))
+        joined = delayed(_joined)(whole(self.template), order, excerpt.bounds, *parts)
+        return self.workers.map(function, [joined], *args)[0]
 
     def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
         found = zip(self.map(_found, which), self.routes.members, strict=True)
@@ -69,32 +71,31 @@ class Resident:
 class Scattered(Local):
     """Data in the caller's memory, of which each worker thread is sent a share once."""
 
-    def __init__(self, dataset: Dataset, client: Any) -> None:
-        super().__init__(dataset)
-        self.runner, bounds = Runner(client), dataset.bounds
+    def __init__(self, dataset: Dataset, template: Template, client: Any) -> None:
+        super().__init__(dataset, template)
+        self.workers, bounds = Workers(client), dataset.bounds
         shares = np.linspace(0, dataset.rows, max(sum(client.nthreads().values()), 1) + 1)
-        ids = range(len(bounds) - 1) if dataset.ids is None else dataset.ids
-        parts = []
-        for first, last in pairwise(np.unique(np.searchsorted(bounds, shares))):
-            own = bounds[first : last + 1]
-            part = take(dataset, Excerpt(np.arange(own[0], own[-1]), own - own[0]))
-            parts.append(whole(replace(part, ids=ids[first:last])))
-        self.datasets = self.runner.persist(parts)
+        edges = pairwise(np.unique(np.searchsorted(bounds, shares)))
+        parts = (dataset.sequences(np.arange(*span)).trimmed(template) for span in edges)
+        self.datasets = self.workers.persist(map(whole, parts))
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        return self.runner.map(function, self.datasets, *args)
+        return self.workers.map(function, self.datasets, *args)
 
 
 def _columns_at(dataset: Dataset, rows: Ints) -> dict[str, np.ndarray]:
     return {name: column.take(rows, axis=0) for name, column in dataset.columns.items()}
 
 
-def _joined(order: Ints, bounds: Ints, *parts: Mapping[str, np.ndarray]) -> Dataset:
-    joined = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-    columns = {name: column for name, column in joined.items() if not missing(column).all()}
-    return Dataset(bounds, columns, frozenset(n for n in columns if missing(columns[n]).any()))
+def _joined(
+    template: Template, order: Ints, bounds: Ints, *parts: Mapping[str, np.ndarray]
+) -> Dataset:
+    """Return the excerpt whose rows the shards have sent."""
+    columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    return Dataset(bounds, columns, frozenset(columns)).trimmed(template)
 
 
 def _found(dataset: Dataset, which: str | Callable[[Dataset], Ints]) -> tuple[Ints, Ints]:
+    """Return what `find_rows` does in one shard, and the sequence of each row there."""
     rows = Local(dataset).find_rows(which)
     return rows, np.searchsorted(dataset.bounds, rows, side="right") - 1

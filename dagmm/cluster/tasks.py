@@ -20,7 +20,7 @@ from dagmm.errors import ParameterError
 from dagmm.support.wording import show
 
 
-class Runner:
+class Workers:
     """A Dask client, or None for Dask's current scheduler.
 
     Everything on a worker is the result of a task and is never scattered there, so Dask can

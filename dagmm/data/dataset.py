@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dagmm.families import Family
-from dagmm.support.arrays import MISSING, Floats, Ints
+from dagmm.graph import Template
+from dagmm.support.arrays import MISSING, Floats, Ints, gaps
 
-__all__ = ["MISSING", "Dataset"]
+__all__ = ["MISSING", "Dataset", "bounds_of", "stretches"]
+
+
+def bounds_of(lengths: Ints) -> Ints:
+    """Return where each sequence starts, and where the last one ends."""
+    return np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+
+
+def stretches(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """Return the rows of some stretches of data, and their bounds once they are put end to end."""
+    bounds = bounds_of(lengths)
+    return np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(lengths), bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +65,46 @@ class Dataset:
         columns = {n: x.astype(np.int8 if n in small else x.dtype) for n, x in self.columns.items()}
         soft = {name: weights.copy() for name, weights in self.soft.items()}
         return Dataset(self.bounds, columns, self.gappy, soft, self.ids, self.unseen)
+
+    def take(self, rows: Ints, bounds: Ints, owners: Ints | None = None) -> Self:
+        """Return these rows as sequences with these bounds. All columns stay, and `gappy` too.
+
+        Args:
+            owners: the sequence that each new one comes from, if the caller knows.
+        """
+        if owners is None:
+            owners = self.bounds.searchsorted(rows[bounds[:-1]], side="right") - 1
+        return replace(
+            self,
+            bounds=bounds,
+            columns={name: column.take(rows, axis=0) for name, column in self.columns.items()},
+            soft={n: w[rows if len(w) == self.rows else owners] for n, w in self.soft.items()},
+            ids=owners if self.ids is None else [self.ids[owner] for owner in owners.tolist()],  # type: ignore[arg-type]
+            unseen={name: np.flatnonzero(np.isin(rows, own)) for name, own in self.unseen.items()},
+        )
+
+    def sequences(self, chosen: Ints, lengths: Ints | None = None) -> Self:
+        """Return the sequences with these numbers, which may repeat; or their first rows."""
+        starts = self.bounds[chosen]
+        lengths = self.bounds[chosen + 1] - starts if lengths is None else lengths
+        return self.take(*stretches(starts, lengths), chosen)
+
+    def trimmed(self, template: Template) -> Self:
+        """Return a part of the data with the columns and `gappy` that reading it alone would give.
+
+        A column of gaps goes, unless nothing could be summed over in its place, as for an input.
+        """
+        columns, gappy = dict(self.columns), set(self.gappy)
+        for name in self.gappy:
+            blank, real = gaps(columns[name]), columns[name].ndim == 2
+            given = name in template.inputs or template.condition_on.get(name)
+            if not blank.any():
+                gappy.remove(name)
+            elif blank.all() and not given and (not real or name in template.childless):
+                gappy.remove(name)
+                del columns[name]
+        unseen = {name: rows for name, rows in self.unseen.items() if len(rows)}
+        return replace(self, columns=columns, gappy=frozenset(gappy), unseen=unseen)
 
     def is_open(self, rows: Ints) -> NDArray[np.bool_]:
         """Return which rows have weights of their own: here, all."""

@@ -26,7 +26,7 @@ from dagmm.estimators.checks import (
     code_labels,
     draw_seed,
 )
-from dagmm.estimators.ragged import map_datasets, take_dataset
+from dagmm.estimators.ragged import map_datasets
 from dagmm.estimators.shrinkage import choose_share, pooled_variances, with_floors
 from dagmm.model import Model
 from dagmm.support.arrays import Floats, Ints
@@ -95,7 +95,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
         seed = draw_seed(self.random_state)
         options = self._options(dataset, seed)
-        parts = [take_dataset(dataset, chosen) for chosen in members]
+        parts = [dataset.sequences(chosen).trimmed(definition.template) for chosen in members]
         share = None
         if self.shrinkage is not None and (pooled := pooled_variances(definition, parts)):
             share = self.shrinkage
@@ -172,7 +172,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         ]
         possible = np.flatnonzero(scores > -np.inf)
         if self.score_by == "viterbi" and hidden and len(possible):
-            subset = dataset if len(possible) == len(scores) else take_dataset(dataset, possible)
+            subset = dataset if len(possible) == len(scores) else dataset.sequences(possible)
             scores[possible] = inference.decode(definition, subset, hidden, method)[1]
         return scores
 

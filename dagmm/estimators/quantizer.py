@@ -11,10 +11,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 
 from dagmm.data import Dataset
+from dagmm.data.dataset import bounds_of
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, check_fitted, draw_seed
 from dagmm.estimators.outliers import strays
-from dagmm.estimators.ragged import Ragged, bounds_of
+from dagmm.estimators.ragged import Ragged
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries

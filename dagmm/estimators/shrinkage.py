@@ -17,7 +17,7 @@ from scipy.special import log_softmax
 from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.estimators.outliers import strays
-from dagmm.estimators.ragged import map_datasets, take_dataset
+from dagmm.estimators.ragged import map_datasets
 from dagmm.families import Gaussian, GaussianMixture
 from dagmm.families.spread import fill_gaps
 from dagmm.model import Model
@@ -103,14 +103,14 @@ def choose_share(
     held = [
         _thinned(own[c:], _MOST_HELD // len(usable)) for own, c in zip(usable, cuts, strict=True)
     ]
-    test = take_dataset(dataset, np.concatenate(held))
+    test = dataset.sequences(np.concatenate(held)).trimmed(definition.template)
     loose = with_floors(definition, pooled, SHARES[0])
 
     def trial(part: Dataset) -> list[Floats]:
         fitted = fit(loose, part).definition
         return [score(with_floors(fitted, pooled, share), test) for share in SHARES]
 
-    parts = [take_dataset(dataset, chosen) for chosen in kept]
+    parts = [dataset.sequences(chosen).trimmed(definition.template) for chosen in kept]
     scores = np.transpose(map_datasets(trial, parts), (1, 2, 0))
     truth = np.repeat(np.arange(len(held)), list(map(len, held)))
     losses = np.array([_loss(own, truth) for own in scores]) - _TIE * np.equal(SHARES, _USUAL)

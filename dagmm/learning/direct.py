@@ -79,13 +79,13 @@ def _via_starts(bundle: Bundle, point: Point, gradient: Params) -> Params:
 
 
 def unpenalised(
-    definition: Definition, dataset: Dataset, method: Method
+    definition: Definition, dataset: Dataset, backend: Method
 ) -> tuple[Problem, Definition]:
     """Return the problem whose objective is the plain log-likelihood, and its starting point."""
     source, plain = Local(dataset), read_prior(definition, 0)
     bundles = make_bundles(definition, definition.params)
     bundles = with_priors(definition, bundles, source, plain, catch_all=False)
-    return Problem(source, bundles, method), with_scaling(definition, bundles)
+    return Problem(source, bundles, backend), with_scaling(definition, bundles)
 
 
 def climb(run: Run, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:

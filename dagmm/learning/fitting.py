@@ -91,7 +91,7 @@ def fit(
     """
     check_options(method, max_iter, tol, restarts)
     backend = Method.of(engine)
-    source = Local(data) if isinstance(data, Dataset) else data
+    source = Local(data, definition.template) if isinstance(data, Dataset) else data
     rows, max_iter = int(source.bounds[-1]), max_iter or MAX_ITER
     method = "direct" if method == "em" and definition.stationary else method
     definition = with_frozen(with_shapes(definition), freeze)
@@ -120,7 +120,7 @@ def fit(
     problem = Problem(
         source, bundles, backend.repeated(1 if counted else MAX_ITER), method == "viterbi"
     )
-    rules = Rules(bundles, problem.method, problem.viterbi, max_iter, leaps)
+    rules = Rules(bundles, problem.backend, problem.viterbi, max_iter, leaps)
     search = Search(definition, rules, unknown, restarts, generator(seed), redraw=bool(restarts))
     tol = GAIN_PER_ROW * max(rows, 100) if tol is None else tol
 

@@ -34,10 +34,14 @@ class Parametrised:
     """
 
     def __init__(
-        self, build: Callable[[Floats], Definition], start: Floats, dataset: Dataset, method: Method
+        self,
+        build: Callable[[Floats], Definition],
+        start: Floats,
+        dataset: Dataset,
+        backend: Method,
     ) -> None:
-        self.build, self.theta, self.dataset, self.method = build, start, dataset, method
-        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, method)
+        self.build, self.theta, self.dataset, self.backend = build, start, dataset, backend
+        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, backend)
         self.latest, self.scale = self.problem.evaluate(definition), np.ones(len(start))
         self.origin, self.size = start, len(start)
 
@@ -131,7 +135,7 @@ class Parametrised:
         definition = self._definition(theta)
         if definition is None:
             return -np.inf
-        return float(inference.log_likelihood(definition, self.dataset, method=self.method).sum())
+        return float(inference.log_likelihood(definition, self.dataset, method=self.backend).sum())
 
 
 def _same_apart_from_params(a: Definition, b: Definition) -> bool:

@@ -34,12 +34,14 @@ class Problem:
 
     source: Source
     bundles: list[Bundle]
-    method: Method = AUTO
+    backend: Method = AUTO
     viterbi: bool = False
 
     def evaluate(self, definition: Definition) -> Point:
         """Make one pass over the data."""
-        parts = self.source.map(_best_paths if self.viterbi else _expected, definition, self.method)
+        parts = self.source.map(
+            _best_paths if self.viterbi else _expected, definition, self.backend
+        )
         factors = dict.fromkeys(factor for _, found in parts for factor in found)
         statistics = {f: total(found[f] for _, found in parts if f in found) for f in factors}
         return self._point(definition, sum(score for score, _ in parts), statistics)
@@ -87,14 +89,14 @@ class Problem:
 
 
 def _expected(
-    dataset: Dataset, definition: Definition, method: Method
+    dataset: Dataset, definition: Definition, backend: Method
 ) -> tuple[float, Mapping[Factor, Statistics]]:
-    found = inference.expectation(definition, dataset, method=method)
+    found = inference.expectation(definition, dataset, method=backend)
     return found.log_likelihood, found.statistics
 
 
 def _best_paths(
-    dataset: Dataset, definition: Definition, method: Method
+    dataset: Dataset, definition: Definition, backend: Method
 ) -> tuple[float, Mapping[Factor, Statistics]]:
     """Take the best labels of every unknown that has children as if they had been observed."""
     template = definition.template
@@ -105,11 +107,11 @@ def _best_paths(
         if name not in dataset.columns or name in dataset.gappy
     ]
     if not unknown:
-        return _expected(dataset, definition, method)
-    codes, _ = inference.decode(definition, dataset, unknown, method=method)
+        return _expected(dataset, definition, backend)
+    codes, _ = inference.decode(definition, dataset, unknown, method=backend)
     lengths = np.diff(dataset.bounds)
     columns = {n: codes[n].repeat(lengths) if n in template.statics else codes[n] for n in unknown}
     filled = replace(
         dataset, columns={**dataset.columns, **columns}, gappy=dataset.gappy.difference(unknown)
     )
-    return _expected(filled, definition, method)
+    return _expected(filled, definition, backend)

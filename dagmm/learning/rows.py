@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dagmm.compiler.sites import rows_by_factor
 from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.graph import Factor, Ref
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, blank_rows
 
 
 class Sample(NamedTuple):
@@ -31,6 +32,7 @@ class Positions:
         lengths = np.diff(dataset.bounds)
         self.first, self.length = dataset.bounds[:-1].repeat(lengths), lengths.repeat(lengths)
         self.time = np.arange(dataset.rows) - self.first
+        self._governed: dict[str, dict[Factor, Ints]] = {}
 
     @cached_property
     def progress(self) -> Floats:
@@ -39,27 +41,22 @@ class Positions:
 
     def of(self, ref: Ref, rows: Ints) -> Ints:
         """Return the rows that `ref` means from these rows, moved inside their sequences."""
-        first = self.first[rows]
-        return first + self._time(ref, rows).clip(0, self.length[rows] - 1)
+        at, length = ref.at or 0, self.length[rows]
+        time = self.time[rows] + at if ref.relative else length * (at < 0) + at
+        return self.first[rows] + time.clip(0, length - 1)
 
     def governed(self, factor: Factor) -> Ints:
-        """Return the rows of a factor's child where all its parents exist."""
-        rows = np.arange(self.dataset.rows)
-        if not factor.repeats:
-            rows = np.unique(self.of(factor.child, self.dataset.bounds[:-1]))
-        inside = self.time[rows] >= self.definition.template.condition_on.get(factor.name, 0)
-        for ref in factor.refs:
-            if ref != Ref(factor.name, 0, True):
-                time = self._time(ref, rows)
-                inside &= (time >= 0) & (time < self.length[rows])
-        return rows[inside]
+        """Return the rows of a factor's child that it is the factor of."""
+        if (name := factor.name) not in self._governed:
+            self._governed[name] = rows_by_factor(self.definition.template, name, self.dataset)
+        return self._governed[name].get(factor, self.first[:0])
 
     def sample(self, factor: Factor, rows: Ints, most: int | None = None) -> Sample:
         """Return at most `most` of these rows, evenly spread, leaving out gaps in real values."""
         name, columns = factor.name, self.dataset.columns
         real = not self.definition.families[name].discrete
         if real and name in self.dataset.gappy:
-            rows = rows[~np.isnan(columns[name][rows]).all(1)]
+            rows = rows[~blank_rows(columns[name][rows])]
         parents = self.definition.real_parents(factor)
         for ref in (ref for ref in parents if ref.name in self.dataset.gappy):
             rows = rows[~np.isnan(columns[ref.name][self.of(ref, rows)]).any(1)]
@@ -86,9 +83,3 @@ class Positions:
         sizes = tuple(self.definition.size(ref.name) for ref in known)
         cells = np.ravel_multi_index(tuple(codes[:, (codes != MISSING).all(0)]), sizes)
         return np.bincount(cells, minlength=prod(shape)).reshape(shape).astype(float)
-
-    def _time(self, ref: Ref, rows: Ints) -> Ints:
-        at = ref.at or 0
-        if ref.relative:
-            return self.time[rows] + at
-        return self.length[rows] + at if at < 0 else np.full(len(rows), at)

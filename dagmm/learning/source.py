@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, stretches
+from dagmm.graph import Template
 from dagmm.support.arrays import Ints
 
-EXCERPT_ROWS = 20_000
-_RUN = 1_000
+EXCERPT_ROWS = 20_000  # enough to tell dozens of states apart, and few enough to try many starts
+_RUN = 1_000  # rows in a piece of a long sequence, so that cutting it loses few transitions
 
 Result = TypeVar("Result")
 
@@ -37,23 +38,26 @@ class Source(Protocol):
         """Return `function(dataset, *args)` for each shard."""
 
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
-        """Return `function(dataset, *args)` for the dataset that `take` makes of the excerpt."""
+        """Return `function(dataset, *args)` for the excerpt, as a dataset of its own."""
 
     def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
         """Return the few rows where a variable has a label, or that a function picks in a shard."""
 
 
 class Local:
-    """One dataset in memory."""
+    """One dataset in memory. Given the model's template, an excerpt of it is `trimmed`."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self.bounds = dataset, dataset.bounds
+    def __init__(self, dataset: Dataset, template: Template | None = None) -> None:
+        self.dataset, self.bounds, self.template = dataset, dataset.bounds, template
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         return [function(self.dataset, *args)]
 
     def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
-        return function(take(self.dataset, excerpt), *args)
+        if len(excerpt.rows) == self.dataset.rows and len(excerpt.bounds) == len(self.bounds):
+            return function(self.dataset, *args)
+        part = self.dataset.take(*excerpt)
+        return function(part.trimmed(self.template) if self.template else part, *args)
 
     def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
         if callable(which):
@@ -90,29 +94,6 @@ def choose_excerpt(bounds: Ints, splice: bool = False, anchors: Ints | None = No
         kept.sort()
         kept = kept[np.cumsum((stops - starts)[kept]) <= EXCERPT_ROWS]
         kept = kept[np.argsort(starts[kept])]
-    starts, sizes = starts[kept], (stops - starts)[kept]
-    ends = np.cumsum(sizes)
-    rows = np.arange(ends[-1]) + np.repeat(starts - ends + sizes, sizes)
+    rows, edges = stretches(starts[kept], (stops - starts)[kept])
     last = np.diff(owners[kept], append=-1) != 0 if splice else slice(None)
-    return Excerpt(rows, np.append(0, ends[last]))
-
-
-def take(dataset: Dataset, excerpt: Excerpt) -> Dataset:
-    """Return the excerpt as a dataset of its own."""
-    rows, bounds = excerpt
-    if len(rows) == dataset.rows and len(bounds) == len(dataset.bounds):
-        return dataset
-    columns, gappy = {}, set()
-    for name, column in dataset.columns.items():
-        column = column.take(rows, axis=0)
-        gaps = missing(column) if name in dataset.gappy else np.False_
-        if not gaps.all():
-            columns[name] = column
-            gappy |= {name} if gaps.any() else set()
-    owners = np.searchsorted(dataset.bounds, rows[bounds[:-1]], side="right") - 1
-    soft = {name: w[rows if len(w) == dataset.rows else owners] for name, w in dataset.soft.items()}
-    return Dataset(bounds, columns, frozenset(gappy), soft)
-
-
-def missing(column: np.ndarray) -> np.ndarray:
-    return column == MISSING if column.ndim == 1 else np.isnan(column)
+    return Excerpt(rows, np.append(0, edges[1:][last]))

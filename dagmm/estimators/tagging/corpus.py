@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from dagmm.estimators.ragged import take_sequences
+from dagmm.data.dataset import stretches
 from dagmm.support.arrays import Ints
 
 Keys = NDArray[np.uint64]
@@ -90,7 +90,8 @@ class Corpus:
 
     def take(self, sentences: Ints) -> tuple[Corpus, Ints]:
         """Return some of the sentences, and the rows that they had here."""
-        bounds, rows = take_sequences(self.bounds, sentences)
+        starts = self.bounds[sentences]
+        rows, bounds = stretches(starts, self.bounds[sentences + 1] - starts)
         columns = {name: values[rows] for name, values in self.columns.items()}
         features = None if self.features is None else self.features[rows]
         return Corpus(bounds, columns, self.closed, self.open, features), rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csr_array
 
-from dagmm.estimators.ragged import bounds_of
+from dagmm.data.dataset import bounds_of
 from dagmm.estimators.tagging.corpus import Corpus, Keys, joined
 from dagmm.estimators.tagging.vocabulary import Vocabulary
 from dagmm.support.arrays import Ints

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.feature_extraction import DictVectorizer
 
+from dagmm.data.dataset import bounds_of
 from dagmm.data.tables.coding import factorize
 from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, code_labels
-from dagmm.estimators.ragged import bounds_of
 from dagmm.estimators.tagging.corpus import BOUNDARY, Corpus, hashed
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.wording import listing, show

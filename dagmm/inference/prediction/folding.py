@@ -12,7 +12,7 @@ import numpy as np
 from dagmm import engine
 from dagmm.compiler import Computed, Scope, Step, silence
 from dagmm.compiler.sites import sequence_of
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, bounds_of
 from dagmm.definition import Definition, Mask
 from dagmm.engine import Chain
 from dagmm.graph import Template
@@ -68,11 +68,12 @@ def fold(template: Template, data: Dataset, counts: Ints, messages: Floats) -> F
     lengths = np.diff(data.bounds) - dropped
     owners, positions = _spread(lengths)
     rows = data.bounds[owners] + positions + dropped[owners] * (positions >= template.head)
+    kept = data.take(rows, bounds_of(lengths), np.arange(len(lengths)))
     return FoldedData(
-        np.append(0, lengths.cumsum()),
-        {name: column[rows] for name, column in data.columns.items()},
-        data.gappy,
-        {name: w if name in template.statics else w[rows] for name, w in data.soft.items()},
+        kept.bounds,
+        kept.columns,
+        kept.gappy,
+        kept.soft,
         data.ids,
         folded=folded,
         dropped=dropped + (data.dropped if isinstance(data, FoldedData) else 0),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -200,15 +201,9 @@ class _Future:
         }
 
     def _copies(self, number: int, draws: int) -> FoldedData:
-        window, statics = self.window, self.definition.template.statics
-        length = window.bounds[number + 1] - window.bounds[number]
-        rows = window.bounds[number] + np.tile(np.arange(length), draws)
-        own = np.full(draws, number)
-        return FoldedData(
-            np.arange(draws + 1) * length,
-            {name: column[rows] for name, column in window.columns.items()},
-            window.gappy,
-            {name: w[own if name in statics else rows] for name, w in window.soft.items()},
+        window, own = self.window, np.full(draws, number)
+        return replace(
+            window.sequences(own),
             folded=window.folded[own],
             dropped=window.dropped[own],
             messages=window.messages[:, own],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -104,14 +103,7 @@ def sample_posterior(
 
 def repeated(data: Dataset, times: int) -> Dataset:
     """Return all the sequences of `data`, `times` over."""
-
-    def tiled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: np.tile(x, (times, 1)[: x.ndim]) for name, x in arrays.items()}
-
-    if times == 1:
-        return data
-    bounds = np.append(0, np.tile(np.diff(data.bounds), times).cumsum())
-    return replace(data, bounds=bounds, columns=tiled(data.columns), soft=tiled(data.soft))
+    return data if times == 1 else data.sequences(np.tile(np.arange(len(data.bounds) - 1), times))
 
 
 def _unfilled(

@@ -1,1 +1,1 @@
-"""How good a fitted model is: its free parameters, their errors, and choosing among models."""
+"""How well the data fixes a fitted model: its free parameters and their errors."""

@@ -45,14 +45,14 @@ def information_criterion(kind: str, log_likelihood: float, parameters: int, row
     return float(-2 * log_likelihood + parameters * (2 if kind == "aic" else np.log(rows)))
 
 
-def standard_errors(definition: Definition, dataset: Dataset, method: Method = AUTO) -> Definition:
+def standard_errors(definition: Definition, dataset: Dataset, backend: Method = AUTO) -> Definition:
     """Return a definition that holds each parameter's standard error in its place.
 
     They come from the observed information, which is differences of the exact gradient, and the
     delta method. A parameter that is frozen has 0, one that the data does not fix has inf, and one
     on a bound, where the method fails, has NaN.
     """
-    space, unreached = _space(definition, dataset, method.repeated(MAX_ITER))
+    space, unreached = _space(definition, dataset, backend.repeated(MAX_ITER))
     remedy = "Tie or freeze some parameters."
     check_entries(space.size**2, "The information matrix", remedy, _MAX_ENTRIES)
     layout = [
@@ -110,11 +110,11 @@ def _check_maximum(space: Space | Parametrised) -> None:
 
 
 def _space(
-    definition: Definition, dataset: Dataset, method: Method
+    definition: Definition, dataset: Dataset, backend: Method
 ) -> tuple[Space | Parametrised, set[Factor]]:
     """Return coordinates for what is free, and the factors that the data never reaches."""
     if definition.theta is None:
-        problem, start = unpenalised(definition, dataset, method)
+        problem, start = unpenalised(definition, dataset, backend)
         space = Space(problem, problem.evaluate(start))
         return space, {f for b in problem.bundles if b not in space.parts for f in b.leading}
     if "build" not in definition.memo:
@@ -122,6 +122,6 @@ def _space(
             "This copy of a model from `maximize` has lost its `build`, which standard errors "
             f"need. Call maximize(build, {definition.theta.tolist()}, data) again."
         )
-    search = Parametrised(definition.memo["build"], definition.theta, dataset, method)
+    search = Parametrised(definition.memo["build"], definition.theta, dataset, backend)
     search.recentre(search.latest)
     return search, set()

@@ -89,7 +89,7 @@ class Ascent:
         searched, record = excerpt, -np.inf
         for _ in range(_MOST_ROUNDS):
             best = revived(best, self.problem.bundles)
-            rows = surprising_rows(best, self.source, excerpt, self.problem.method)
+            rows = surprising_rows(best, self.source, excerpt, self.problem.backend)
             rows = rows[~np.isin(rows, searched.rows)]
             if not len(rows):
                 break

@@ -38,7 +38,7 @@ class Rules(NamedTuple):
     """How every start is climbed: what a `Problem` needs besides data, and whether EM may leap."""
 
     bundles: list[Bundle]
-    method: Method
+    backend: Method
     viterbi: bool
     max_iter: int
     leaps: bool
@@ -72,7 +72,7 @@ class Race:
         self, start: Definition, style: Style, source: Source, rules: Rules, watch: Watcher
     ) -> None:
         """Climb from a start, and make it the leader if it ends highest."""
-        problem = Problem(source, rules.bundles, rules.method, rules.viterbi)
+        problem = Problem(source, rules.bundles, rules.backend, rules.viterbi)
         rows = int(source.bounds[-1])
         tol = _GAIN * max(rows, 100)
         self.margin = 30 * tol + 0.05  # what a creeping climb may still have to gain

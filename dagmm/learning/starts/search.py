@@ -109,7 +109,7 @@ class Search:
             if race.leader and race.record > studied + max(race.margin, PROGRESS):
                 # The likeliest labels would cut overlapping states short, and so suggest splits.
                 leader, studied = race.leader.definition, race.record
-                arguments = labeller.dataset, names, self.rng, self.rules.method
+                arguments = labeller.dataset, names, self.rng, self.rules.backend
                 best = inference.sample_hidden(leader, *arguments) if names else {}
                 splits = labeller.splits(best)
                 splits += component_splits(labeller, leader, labeller.observed() | best)

@@ -32,36 +32,36 @@ class Usual(NamedTuple):
 
 
 def surprising_rows(
-    definition: Definition, source: Source, excerpt: Excerpt, method: Method
+    definition: Definition, source: Source, excerpt: Excerpt, backend: Method
 ) -> Ints:
     """Return a row from each stretch that is stranger than any in the excerpt."""
     try:
-        usual = source.on_excerpt(excerpt, _usual, definition, method)
-        return source.find_rows(partial(_beyond, usual, definition, method))
+        usual = source.on_excerpt(excerpt, _usual, definition, backend)
+        return source.find_rows(partial(_beyond, usual, definition, backend))
     except Unsupported:  # some models with leads cannot be scored row by row
         return np.empty(0, np.int64)
 
 
-def _signals(dataset: Dataset, definition: Definition, method: Method) -> Iterator[Floats]:
+def _signals(dataset: Dataset, definition: Definition, backend: Method) -> Iterator[Floats]:
     """Yield how unlikely each row is, how likely, and how like the last one in that."""
-    scores = inference.step_log_likelihood(definition, dataset, method=method).clip(_LOWEST)
+    scores = inference.step_log_likelihood(definition, dataset, method=backend).clip(_LOWEST)
     yield -scores
     yield scores
     yield -np.log(abs(np.diff(scores, prepend=0)) + _STILL)
 
 
-def _usual(dataset: Dataset, definition: Definition, method: Method) -> list[Usual]:
+def _usual(dataset: Dataset, definition: Definition, backend: Method) -> list[Usual]:
     found = []
-    for signal in _signals(dataset, definition, method):
+    for signal in _signals(dataset, definition, backend):
         ordinary = signal.clip(*np.quantile(signal, [0.001, 0.999]))
         level = ordinary.mean() + _SLACK * ordinary.std()
         found.append(Usual(level, _excess(signal, level).max() + _CHANCE * ordinary.std()))
     return found
 
 
-def _beyond(usual: list[Usual], definition: Definition, method: Method, dataset: Dataset) -> Ints:
+def _beyond(usual: list[Usual], definition: Definition, backend: Method, dataset: Dataset) -> Ints:
     found = []
-    for signal, (level, record) in zip(_signals(dataset, definition, method), usual, strict=True):
+    for signal, (level, record) in zip(_signals(dataset, definition, backend), usual, strict=True):
         excess = _excess(signal, level)
         peaks = excess.max(1)
         bundles = np.argsort(-peaks)[:_MOST_STRETCHES]

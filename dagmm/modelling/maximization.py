@@ -44,7 +44,7 @@ def maximize(
     """
     check_names(options, ["max_iter", "tol", "progress", "engine", *DataOptions.__annotations__])
     check_options("direct", max_iter, tol, None)
-    theta, method = np.atleast_1d(start), Method.of(engine).repeated(MAX_ITER)
+    theta, backend = np.atleast_1d(start), Method.of(engine).repeated(MAX_ITER)
     if theta.dtype.kind not in "iuf" or theta.ndim != 1 or not np.isfinite(theta).all():
         raise ParameterError(f"start is {show(start)}. Give a vector of finite numbers.")
 
@@ -55,7 +55,7 @@ def maximize(
 
     first = definition(theta.astype(float))
     dataset = read(first.template, first.families, data, **options).dataset
-    search, run = Parametrised(definition, theta.astype(float), dataset, method), Run(first)
+    search, run = Parametrised(definition, theta.astype(float), dataset, backend), Run(first)
     with Progress(progress) as watch:
         search.climb(run, max_iter, tol, watch)
     hidden = frozenset(first.template.modelled).difference(dataset.columns)

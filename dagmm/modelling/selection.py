@@ -19,7 +19,6 @@ from dagmm.errors import DataError, ParameterError
 from dagmm.graph import Template
 from dagmm.learning.assessment.errors import n_parameters
 from dagmm.learning.options import with_frozen
-from dagmm.learning.source import Excerpt, take
 from dagmm.model import Model
 from dagmm.support.arrays import Ints
 from dagmm.support.wording import choices, show
@@ -158,20 +157,18 @@ def _held_out(
 ) -> Iterator[float]:
     """Yield the log-likelihood of each fold, under the model fitted without it."""
     lengths = np.diff(dataset.bounds)
+    every = np.arange(len(lengths))
+
+    def part(chosen: Ints, kept: Ints | None = None) -> Dataset:
+        return dataset.sequences(chosen, kept).trimmed(start.template)
+
     if len(lengths) >= folds:
         for fold in range(folds):
-            held = np.arange(len(lengths)) % folds == fold
-            fitted, _ = learning.fit(start, _prefixes(dataset, lengths * ~held), **options)
-            yield _score(fitted, _prefixes(dataset, lengths * held))
+            held = every % folds == fold
+            fitted, _ = learning.fit(start, part(every[~held]), **options)
+            yield _score(fitted, part(every[held]))
         return
     cuts = [np.ceil(lengths * share).astype(int) for share in np.linspace(0.5, 1, folds + 1)]
-    for known, longer in pairwise(_prefixes(dataset, cut) for cut in cuts):
+    for known, longer in pairwise(part(every, cut) for cut in cuts):
         fitted, _ = learning.fit(start, known, **options)
         yield _score(fitted, longer) - _score(fitted, known)
-
-
-def _prefixes(dataset: Dataset, kept: Ints) -> Dataset:
-    """Return the first `kept` rows of each sequence."""
-    ends = np.cumsum(kept)
-    rows = np.arange(ends[-1]) + np.repeat(dataset.bounds[:-1] - ends + kept, kept)
-    return take(dataset, Excerpt(rows, np.append(0, ends[kept > 0])))

@@ -1,0 +1,1 @@
+"""Fitting that takes and returns whole models: `maximize` and `select`."""
