@@ -32,9 +32,7 @@ class ClusterResult(Mapping[str, Any]):
 
     def __init__(self, shards: Shards, results: Sequence[Delayed]) -> None:
         self._shards, self._results = shards, shards.workers.persist(results)
-        self._names = shards.workers.map(list, self._results)[
-            0
-        ]  # raises any shard's error
+        self._names = shards.workers.map(list, self._results)[0]  # raises any shard's error
         self.sequences = shards.routes.ids
 
     def __getitem__(self, name: str) -> Any:

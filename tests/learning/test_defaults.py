@@ -155,7 +155,7 @@ def test_shards_give_the_local_result():
     class Halves(source.Local):
         def map(self, function, *args):
             halves = [source.Excerpt(np.arange(200) + at, np.array([0, 200])) for at in (0, 200)]
-            return [function(source.take(self.dataset, half), *args) for half in halves]
+            return [function(self.dataset.take(*half), *args) for half in halves]
 
     rng = np.random.default_rng(0)
     data = {"o": regimes()[1], "x": np.append(chain(rng, 200), np.full(200, np.nan))}

@@ -52,7 +52,7 @@ class Counterexample(NamedTuple):
         return lines
 
 
-class Problem(NamedTuple):
+class Dispute(NamedTuple):
     """Two criteria and the equations to respect, written out at one length."""
 
     length: int
@@ -60,13 +60,13 @@ class Problem(NamedTuple):
     zeros: Sequence[Expansion]
 
 
-def refute(problems: Sequence[Problem]) -> Counterexample | None:
+def refute(disputes: Sequence[Dispute]) -> Counterexample | None:
     """Return a counterexample; one that rests on a tie only if no other turns up."""
     rng, tie = np.random.default_rng(0), None
     for sizes in _SIZES:
-        for problem in problems:
-            if prod(sizes) ** problem.length <= _MAX_ENTRIES:
-                for found in _Search(problem, sizes, rng).run():
+        for dispute in disputes:
+            if prod(sizes) ** dispute.length <= _MAX_ENTRIES:
+                for found in _Search(dispute, sizes, rng).run():
                     if not found.tie:
                         return found
                     tie = tie or found
@@ -76,11 +76,11 @@ def refute(problems: Sequence[Problem]) -> Counterexample | None:
 class _Search:
     """Tries joints of one shape. They are held as logits, which keeps them positive."""
 
-    def __init__(self, problem: Problem, sizes: tuple[int, int], rng: np.random.Generator) -> None:
-        self.length, self.rng = problem.length, rng
+    def __init__(self, dispute: Dispute, sizes: tuple[int, int], rng: np.random.Generator) -> None:
+        self.length, self.rng = dispute.length, rng
         self.shape = tuple(size for size in sizes for _ in range(self.length))
-        self.criteria = [_scaled(criterion) for criterion in problem.criteria]
-        self.zeros = [_scaled(zero) for zero in problem.zeros if zero]
+        self.criteria = [_scaled(criterion) for criterion in dispute.criteria]
+        self.zeros = [_scaled(zero) for zero in dispute.zeros if zero]
         # An equation met to within e can leave the joint sqrt(e) from one that meets it exactly.
         self.margin = 1e-5 if self.zeros else 1e-11
 

@@ -13,7 +13,7 @@ from sympy.polys.matrices import DomainMatrix
 
 from dagmm.errors import Undecided
 from dagmm.proofs.criteria.assumptions import Assumption
-from dagmm.proofs.criteria.counterexamples import Problem, refute
+from dagmm.proofs.criteria.counterexamples import Dispute, refute
 from dagmm.proofs.criteria.criterion import Criterion
 from dagmm.proofs.criteria.expressions import (
     FUNCTIONS,
@@ -49,8 +49,8 @@ def same_decision(
     holds_at = partial(_holds_at, criteria, assumptions)
     if weights is not None and exceptions is not None and all(map(holds_at, exceptions)):
         return _proof(criteria, assumptions, weights, exceptions)
-    problems = (_problem(criteria, assumptions, n) for n in range(1, _LONGEST_WRITTEN_OUT + 1))
-    unproved = (p for p in problems if p and not _cancels(p.criteria, p.zeros))
+    disputes = (_dispute(criteria, assumptions, n) for n in range(1, _LONGEST_WRITTEN_OUT + 1))
+    unproved = (p for p in disputes if p and not _cancels(p.criteria, p.zeros))
     if (witness := refute(list(islice(unproved, _LENGTHS_TO_SEARCH)))) is None:
         raise Undecided(
             "The criteria do not cancel against each other and the assumptions, yet they picked "
@@ -105,21 +105,21 @@ def _exceptions(weights: list[Any]) -> list[int] | None:
     return exceptions
 
 
-def _problem(
+def _dispute(
     criteria: Sequence[Expression], assumptions: Sequence[Assumption], length: int
-) -> Problem | None:
+) -> Dispute | None:
     """Write the question out at one length, or return None if part of it is undefined there."""
     written = [_deciding(c) for each in criteria if (c := expand(each, length)) is not None]
     equations = [e for each in assumptions if (e := each.equations(length)) is not None]
     if len(written) + len(equations) < len(criteria) + len(assumptions):
         return None
-    return Problem(length, written, [zero for some in equations for zero in some])
+    return Dispute(length, written, [zero for some in equations for zero in some])
 
 
 def _holds_at(criteria: list[Expression], assumptions: Sequence[Assumption], length: int) -> bool:
     if length <= _LONGEST_WRITTEN_OUT:
-        problem = _problem(criteria, assumptions, length)
-        return problem is None or _cancels(problem.criteria, problem.zeros)
+        dispute = _dispute(criteria, assumptions, length)
+        return dispute is None or _cancels(dispute.criteria, dispute.zeros)
     expressions = [*criteria, *(assumption.zero for assumption in assumptions)]
     values = [{term: value_at(c, length) for term, c in each.items()} for each in expressions]
     undefined = any(value is None for each in values for value in each.values())
