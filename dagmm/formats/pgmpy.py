@@ -11,7 +11,7 @@ from dagmm.graph import Factor, Node, Ref
 from dagmm.model import Model
 from dagmm.network.exchange import library, read_cpd, refuse_end, write_cpd
 from dagmm.network.structure import Structure
-from dagmm.proofs.rewrites.bayes import Table
+from dagmm.potentials import WeightTable
 
 
 def from_pgmpy(dbn: Any) -> Model:
@@ -63,7 +63,7 @@ def to_pgmpy(model: Model) -> Any:
         if positional or not set(first.axes) <= set(same_slice):
             raise _too_rich(f"the edges of {name}[0]")
         shape = [definition.size(node.name) for node in same_slice]
-        first = Table(tuple(same_slice), np.broadcast_to(first.over(same_slice), shape))
+        first = WeightTable(tuple(same_slice), np.broadcast_to(first.over(same_slice), shape))
         _add_node(dbn, name)
         dbn.add_edges_from([(tuple(parent), (name, 1)) for parent in nodes[:-1]])
         for nodes, values in first, later:
@@ -80,7 +80,7 @@ def _written(params: dict[Factor, Any]) -> list[Factor]:
         shifted = [Ref(ref.name, 0, True) for ref in first.refs]
         lagged = len(later.parents) > len(first.parents)
         if not lagged:
-            own = Table(tuple(shifted), params[first]).over(later.refs)
+            own = WeightTable(tuple(shifted), params[first]).over(later.refs)
             written += [] if np.array_equal(own, params[later]) else [first]
         written.append(later)
     return written

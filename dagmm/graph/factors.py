@@ -7,6 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
 class Node(NamedTuple):
     """One variable of an unrolled graph. A static variable has no position."""
 
@@ -14,7 +18,8 @@ class Node(NamedTuple):
     position: int | None
 
     def __str__(self) -> str:
-        return str(Ref(self.name, self.position))
+        name, position = self
+        return _quoted(name) if position is None else f"{_quoted(name)}[{position}]"
 
 
 class Ref(NamedTuple):
@@ -38,13 +43,14 @@ class Ref(NamedTuple):
 
     def node(self, t: int, length: int) -> Node | None:
         """Return the node meant at time `t`, or None if it falls outside the sequence."""
-        if self.at is None:
-            return Node(self.name, None)
-        position = self.at + (t if self.relative else length if self.at < 0 else 0)
-        return Node(self.name, position) if 0 <= position < length else None
+        name, at, relative = self
+        if at is None:
+            return Node(name, None)
+        position = at + (t if relative else length if at < 0 else 0)
+        return Node(name, position) if 0 <= position < length else None
 
     def __str__(self) -> str:
-        name = self.name if self.name.isidentifier() else f"`{self.name}`"
+        name = _quoted(self.name)
         if self.at is None:
             return name
         if not self.relative:

@@ -44,6 +44,7 @@ class Template:
         self.names = tuple(dict.fromkeys(ref.name for ref in refs))
         self.statics = frozenset(ref.name for ref in refs if ref.static)
         self._by_child = {factor.child: factor for factor in self.written}
+        self._repeating = {factor.name: factor for factor in self.written if factor.repeats}
         self._check_declarations(refs)
         self.head, self.tail = _reach(refs, max(self.condition_on.values(), default=0))
         self.memo: dict[Hashable, Any] = {}
@@ -135,7 +136,7 @@ class Template:
 
     def main_factor(self, name: str) -> Factor:
         """Return a modelled variable's repeating factor, or its only one if it is static."""
-        return self._by_child[Ref(name) if name in self.statics else Ref(name, 0, True)]
+        return self._by_child[Ref(name)] if name in self.statics else self._repeating[name]
 
     def spelling(self, factor: Factor) -> Factor | None:
         """Return this template's own copy of `factor`, with its order of parents, if it has one."""
@@ -143,6 +144,9 @@ class Template:
 
     def factor_at(self, node: Node, length: int) -> Factor | None:
         """Return the factor of `node` in a sequence of this length, or None for an input."""
+        name, t = node
+        if t is not None and self.head <= t < length - self.tail:  # no boundary rule applies
+            return self._repeating.get(name)
         factor = self.by_rule(node, length)
         return factor and self._spellings[factor]
 
@@ -249,7 +253,7 @@ class Template:
         if not factor.child.positional:
             return
         name, at = factor.name, factor.child.at or 0
-        if Ref(name, 0, True) not in self._by_child:
+        if name not in self._repeating:
             raise FormulaError(
                 f"{factor} covers one position of {name!r} only. "
                 f"Add a factor for the others, such as {Factor(Ref(name, 0, True))}."

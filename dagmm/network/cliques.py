@@ -8,39 +8,42 @@ from itertools import combinations
 import networkx as nx
 
 from dagmm.network.elimination import Adjacent, greedy_order, neighbours_in
+from dagmm.network.structure import Structure
 
 _BUSY = 24  # a node with more neighbours than this waits, without its fill-in being counted
 
 
-def junction_tree(graph: nx.DiGraph) -> nx.Graph:
+def junction_tree(structure: Structure) -> nx.Graph:
     """Return a tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
-    names = list(graph)
-    numbers = {name: number for number, name in enumerate(names)}
-    adjacent = neighbours_in([numbers[n] for n in (name, *graph.pred[name])] for name in names)
-    eliminated = list(greedy_order(adjacent, partial(_fill_in, adjacent)))
+    numbers = {node: number for number, node in enumerate(structure.nodes())}
+    adjacent = neighbours_in(
+        [numbers[n] for n in (node, *structure.parents(node))] for node in numbers
+    )
+    order = greedy_order(adjacent, partial(_fill_in, adjacent))
+    eliminated = [(node, tuple(sorted(neighbours))) for node, neighbours in order]
     turn = {node: step for step, (node, _) in enumerate(eliminated)}
 
     # Going backwards, a node either completes the clique that holds its neighbours, or starts one.
-    cliques: list[set[int]] = []
+    cliques: list[tuple[int, ...]] = []
     home: dict[int, int] = {}
     links = []
     for node, neighbours in reversed(eliminated):
         parent = home[min(neighbours, key=turn.__getitem__)] if neighbours else 0
+        clique = tuple(sorted((node, *neighbours)))
         if cliques and cliques[parent] == neighbours:
-            cliques[parent].add(node)
+            cliques[parent] = clique
             home[node] = parent
         else:
             home[node] = len(cliques)
             links += [(parent, len(cliques), neighbours)] if cliques else []
-            cliques.append({node, *neighbours})
+            cliques.append(clique)
 
-    def named(nodes: set[int]) -> tuple[object, ...]:
-        return tuple(names[node] for node in sorted(nodes))
-
+    title = [*map(structure.title, numbers)].__getitem__
+    named = [tuple(map(title, clique)) for clique in cliques]
     tree = nx.Graph()
-    tree.add_nodes_from(map(named, reversed(cliques)))
+    tree.add_nodes_from(reversed(named))
     for parent, child, separator in links:
-        tree.add_edge(named(cliques[parent]), named(cliques[child]), separator=named(separator))
+        tree.add_edge(named[parent], named[child], separator=tuple(map(title, separator)))
     return tree
 
 

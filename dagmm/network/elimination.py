@@ -7,9 +7,10 @@ repeats, and planning would cost more than the answer, so the nodes are eliminat
 from __future__ import annotations
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from decimal import Context, Decimal, localcontext
 from functools import cached_property
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -19,30 +20,28 @@ from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
 from dagmm.network.evidence import Values, relevant_nodes
 from dagmm.network.structure import Structure
-from dagmm.support.arrays import Floats, log_sum, logarithm
+from dagmm.potentials import Dense, product, sum_product
+from dagmm.support import limbs
+from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.limits import check_entries
 
 Adjacent = dict[int, set[int]]
-_Potential = tuple[Sequence[int], Floats]
-_LARGE = 400  # entries
-_SAFE_RANGE = 600  # nats
 # Floats add logarithms to about 1e-10 while the total is within this many nats of the tables'
 # peaks. A long network falls further by its length alone, so each table adds an allowance.
 _FLOAT_DEPTH, _DEPTH_PER_TABLE = 1e5, 30
-_DIGITS = 340  # those of the largest float, and 30 more after the point
-_MOST_DECIMALS = 2**22  # each takes up to 250 bytes
-_as_decimals = np.vectorize(Decimal, [object])
+_HUB = 64  # neighbours, which are more than an array can have axes
+_MOST_IN_LIMBS = 2**22  # entries; the largest floats need 33 limbs, which makes 1 GiB
 
 
 def neighbours_in(scopes: Iterable[Sequence[int]]) -> Adjacent:
     """Return the graph that joins the nodes of each scope."""
-    adjacent: Adjacent = {}
+    adjacent: Adjacent = defaultdict(set)
     for scope in scopes:
         for node in scope:
-            adjacent.setdefault(node, set()).update(scope)
+            adjacent[node].update(scope)
     for node, around in adjacent.items():
         around.remove(node)
-    return adjacent
+    return dict(adjacent)
 
 
 def greedy_order(adjacent: Adjacent, cost: Callable[[int], Any]) -> Iterator[tuple[int, set[int]]]:
@@ -54,18 +53,13 @@ def greedy_order(adjacent: Adjacent, cost: Callable[[int], Any]) -> Iterator[tup
         if node in adjacent and own == costs[node]:
             neighbours = adjacent.pop(node)
             for other in neighbours:
-                adjacent[other] |= neighbours
-                adjacent[other] -= {node, other}
+                around = adjacent[other]
+                around |= neighbours
+                around -= {node, other}
             for other in neighbours:
                 costs[other] = cost(other)
                 heapq.heappush(queue, (costs[other], other))
             yield node, neighbours
-
-
-def no_chance() -> ImpossibleEvidence:
-    return ImpossibleEvidence(
-        "The evidence has probability zero. Check it against the zeros of the network's tables."
-    )
 
 
 class Elimination:
@@ -75,7 +69,7 @@ class Elimination:
 
     A real value far from a mean has a log density so large that adding to it loses the other
     tables' digits. So each density is measured from its own peak. If the rest of the network rules
-    that peak out, the total is still huge, and the answer is worked again in long decimals.
+    that peak out, the total is still huge, and the answer is worked again in exact limbs.
     """
 
     def __init__(
@@ -86,14 +80,14 @@ class Elimination:
         intervened: Collection[Node],
     ) -> None:
         self.asked = len(asked)
-        self.numbers = {node: number for number, node in enumerate(asked)}
-        self.sizes: dict[int, int] = {}
-        self.potentials: list[_Potential] = []
-        for node, weights in structure.ends.items():
-            self._add([node], logarithm(weights), values)
-        for node in relevant_nodes(structure, asked, values, intervened):
-            if node not in intervened and not (structure.needed and structure.is_given(node)):
-                self._add(*structure.logs(node, values), values, structure.has_density(node))
+        self.potentials: list[Dense] = []
+        numbers, observed = {node: number for number, node in enumerate(asked)}, values.keys()
+        for nodes, logs in _factors(structure, asked, values, intervened):
+            if not observed.isdisjoint(nodes):
+                logs = logs[tuple([values.get(node, slice(None)) for node in nodes])]
+            axes = tuple([numbers.setdefault(n, len(numbers)) for n in nodes if n not in values])
+            self.potentials.append(Dense(axes, logs))
+        self.sizes = [*map(structure.size, numbers)]
 
     def cost(self) -> float:
         """Return roughly how many multiplications an answer takes."""
@@ -101,76 +95,92 @@ class Elimination:
 
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
-        size = prod(self.sizes[node] for node in range(self.asked))
-        weights = np.exp(np.asarray(self._solved(self._log_joint, size), float))
-        return weights / weights.sum()
+        size = prod(self.sizes[: self.asked])
+        return self._solved(self._joint, size)
 
     def best(self) -> list[int]:
         """Return the jointly best codes of the asked nodes."""
         return self._solved(self._best_codes, 1)
 
-    @np.errstate(divide="ignore", over="ignore")
-    def _solved(self, solve: Callable[[list[_Potential]], tuple[Any, Any]], size: int) -> Any:
+    @np.errstate(invalid="ignore", over="ignore")  # an answer that meets these is not returned
+    def _solved(self, solve: Callable[[list[Dense]], tuple[Any, Any]], size: int) -> Any:
         """Return the answer of `solve`, which also gives the largest log weight that it reached."""
         peak, answer = solve(self.potentials)
         if peak >= -_FLOAT_DEPTH - _DEPTH_PER_TABLE * len(self.potentials):
             return answer
         if peak == -np.inf:
-            raise no_chance()
+            raise ImpossibleEvidence(
+                "The evidence has probability zero. Check it against the zeros of the network's "
+                "tables."
+            )
         check_entries(
             max([size, *self._order.values()]),
             "With evidence this far from every possible state, a table",
             "Leave out the outlying value, or ask about fewer nodes.",
-            _MOST_DECIMALS,
+            _MOST_IN_LIMBS,
         )
-        with localcontext(Context(prec=_DIGITS)):
-            return solve([(nodes, _as_decimals(logs)) for nodes, logs in self.potentials])[1]
+        powers = sorted(limbs.places(logs for _, logs in self.potentials), reverse=True)
+        cut = [Dense(own, limbs.split([x[None]], powers)[:, 0]) for own, x in self.potentials]
+        return solve(cut)[1]
 
-    def _log_joint(self, potentials: list[_Potential]) -> tuple[Any, Floats]:
+    def _joint(self, potentials: list[Dense]) -> tuple[Any, Floats]:
         order = [node for node in self._order if node >= self.asked]
-        buckets = _buckets(potentials, [*order, *range(self.asked)])
-        for bucket in buckets[: len(order)]:
-            _file(buckets, _summed(bucket))
-        logs = _product([potential for bucket in buckets[len(order) :] for potential in bucket])[1]
-        return logs.max(), _from_peak(logs)
+        joint = product(self._eliminate(potentials, order, sum_product), range(self.asked))
+        return joint.logs.max(), joint.moments(joint.axes)
 
-    def _best_codes(self, potentials: list[_Potential]) -> tuple[Any, list[int]]:
-        order = list(self._order)
-        buckets, choices = _buckets(potentials, order), []
-        for node, bucket in zip(order, buckets, strict=False):
+    def _best_codes(self, potentials: list[Dense]) -> tuple[Any, list[int]]:
+        choices = []
+
+        def remove(bucket: list[Dense], node: int) -> Dense:
             if node >= self.asked:
-                _file(buckets, _summed(bucket))
-                continue
-            turns, logs = _product(bucket)
-            choices.append((node, turns[1:], logs.argmax(axis=0)))
-            _file(buckets, (turns[1:], np.asarray(logs.max(axis=0))))
-        codes = [0] * self.asked
-        for node, turns, best in reversed(choices):
-            codes[node] = int(best[tuple(codes[order[turn]] for turn in turns)])
-        return _product(buckets[-1])[1].max(), codes
+                return sum_product(bucket, node)
+            whole = product(bucket, [node])
+            logs = whole.logs if potentials is self.potentials else whole.from_peak([node])
+            choices.append((whole.axes, logs.argmax(axis=0)))
+            return whole.project(whole.axes[1:], "max")
 
-    def _add(
-        self, nodes: Sequence[Any], logs: Floats, values: Values, rebase: bool = False
-    ) -> None:
-        logs = logs[tuple([values.get(node, slice(None)) for node in nodes])]
-        numbers = self.numbers
-        free = [numbers.setdefault(node, len(numbers)) for node in nodes if node not in values]
-        self.sizes.update(zip(free, logs.shape, strict=True))
-        self.potentials.append((free, _from_peak(logs) if rebase else logs))
+        peak = product(self._eliminate(potentials, self._order, remove)).logs.max()
+        codes = [0] * self.asked
+        for (node, *later), best in reversed(choices):
+            codes[node] = int(best[tuple(codes[other] for other in later)])
+        return peak, codes
+
+    def _eliminate(
+        self,
+        potentials: list[Dense],
+        order: Collection[int],
+        remove: Callable[[list[Dense], int], Dense],
+    ) -> list[Dense]:
+        """Return what is left once `remove` has merged the tables of each node in turn.
+
+        Each table waits in the bucket of its first node to go.
+        """
+        turns = [len(order)] * len(self.sizes)
+        for turn, node in enumerate(order):
+            turns[node] = turn
+        turn_of, buckets = turns.__getitem__, defaultdict[int, list[Dense]](list)
+        # Each merged table is made only once all those before it are in their buckets.
+        merged = (remove(buckets.pop(turn), node) for turn, node in enumerate(order))
+        for potential in chain(potentials, merged):
+            buckets[min(map(turn_of, potential.axes)) if potential.axes else len(order)].append(
+                potential
+            )
+        return buckets[len(order)]
 
     @cached_property
     def _order(self) -> dict[int, int]:
         """The size of each node's product, smallest first, but with the asked nodes last."""
         adjacent = neighbours_in(nodes for nodes, _ in self.potentials)
 
+        size_of = self.sizes.__getitem__
+
         def cost(node: int) -> tuple[bool, float]:
             around = adjacent[node]
-            size = prod(map(self.sizes.__getitem__, around)) if len(around) < 64 else np.inf
-            return node < self.asked, size
+            return node < self.asked, prod(map(size_of, around)) if len(around) < _HUB else np.inf
 
         order = {}
         for node, neighbours in greedy_order(adjacent, cost):
-            order[node] = self.sizes[node] * prod(map(self.sizes.__getitem__, neighbours))
+            order[node] = size_of(node) * prod(map(size_of, neighbours))
             check_entries(
                 order[node],
                 "A table on the way to this answer",
@@ -179,65 +189,11 @@ class Elimination:
         return order
 
 
-def _from_peak(logs: Floats) -> Floats:
-    peak = np.maximum.reduce(logs, axis=None)
-    return logs if peak == -np.inf else logs - peak
-
-
-def _buckets(potentials: list[_Potential], order: Sequence[int]) -> list[list[_Potential]]:
-    """Sort each table's axes by turn, and file it under its first. Constants go last."""
-    turn_of = {node: turn for turn, node in enumerate(order)}
-    buckets: list[list[_Potential]] = [[] for _ in range(len(order) + 1)]
-    for nodes, logs in potentials:
-        turns = [turn_of[node] for node in nodes]
-        if len(turns) > 1:
-            logs = logs.transpose(sorted(range(len(turns)), key=turns.__getitem__))
-        _file(buckets, (sorted(turns), logs))
-    return buckets
-
-
-def _file(buckets: list[list[_Potential]], potential: _Potential) -> None:
-    buckets[potential[0][0] if potential[0] else -1].append(potential)
-
-
-def _summed(bucket: Sequence[_Potential]) -> _Potential:
-    """Multiply the tables and sum out their first axis."""
-    if bucket[0][1].dtype == object:
-        axes, logs = _product(bucket)
-        peak = logs.max(axis=0, keepdims=True)
-        peak[peak == -np.inf] = 0
-        rest = log_sum((logs - peak).astype(float), 1)
-        return axes[1:], np.asarray(peak[0] + _as_decimals(rest))
-    if len(bucket) > 1 and any(logs.size >= _LARGE for _, logs in bucket):
-        *others, largest = sorted(bucket, key=lambda potential: potential[1].size)
-        bucket = [_product(others), largest]
-        ranges = [x.max() - x.min(initial=np.inf, where=x > -np.inf) for _, x in bucket]
-        if 0 <= sum(ranges) < _SAFE_RANGE:
-            return _matrix_product(*bucket)
-    axes, logs = _product(bucket)
-    return axes[1:], log_sum(logs, 1)
-
-
-def _matrix_product(*pair: _Potential) -> _Potential:
-    """Sum out the first axis of two tables outside the logarithms, which must not underflow."""
-    shared = [axis for axis in pair[0][0][1:] if axis in pair[1][0]]
-    sizes = {a: size for axes, logs in pair for a, size in zip(axes, logs.shape, strict=True)}
-    kept, matrices, scale = list(shared), [], 0.0
-    for axes, logs in pair:
-        own, peak = [axis for axis in axes[1:] if axis not in shared], logs.max()
-        weights = np.exp(logs - peak).transpose([axes.index(a) for a in (*shared, axes[0], *own)])
-        matrices.append(weights.reshape(prod(sizes[axis] for axis in shared), len(logs), -1))
-        kept, scale = kept + own, scale + peak
-    logs = np.log(matrices[0].mT @ matrices[1]).reshape([sizes[axis] for axis in kept]) + scale
-    return sorted(kept), logs.transpose(sorted(range(len(kept)), key=kept.__getitem__))
-
-
-def _product(potentials: Sequence[_Potential]) -> _Potential:
-    axes = sorted({axis for own, _ in potentials for axis in own})
-    total: Any = 0
-    for own, logs in sorted(potentials, key=lambda potential: potential[1].size):
-        spread = len(own) < len(axes)
-        total = total + (
-            logs[tuple([slice(None) if a in own else None for a in axes])] if spread else logs
-        )
-    return axes, np.asarray(total)
+def _factors(
+    structure: Structure, asked: Sequence[Node], values: Values, intervened: Collection[Node]
+) -> Iterator[tuple[Sequence[Node], Floats]]:
+    for node, weights in structure.ends.items():
+        yield (node,), logarithm(weights)
+    for node in relevant_nodes(structure, asked, values, intervened):
+        if node not in intervened and not (structure.needed and structure.is_given(node)):
+            yield structure.logs(node, values)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.data import Dataset, alphabet
+from dagmm.data import Dataset
 from dagmm.data.tables.columns import is_missing
 from dagmm.definition import Definition
 from dagmm.errors import DataError
@@ -33,10 +33,13 @@ def read_values(structure: Structure, given: Any, argument: str) -> Values:
         node = structure.find(title)
         if node in values:
             raise DataError(f"{argument} names {structure.title(node)} twice. Give it one value.")
-        if not isinstance(value, Hashable) or not is_missing(value):
-            coded = _coded(structure, node, value)
-            if isinstance(coded, int) or not np.isnan(coded).all():
-                values[node] = coded
+        try:
+            values[node] = structure.codes[node.name][value]
+        except (KeyError, TypeError):  # it is no label
+            if not isinstance(value, Hashable) or not is_missing(value):
+                coded = _unlabelled(structure, node, value)
+                if not np.isnan(coded).all():
+                    values[node] = coded
     return values
 
 
@@ -73,13 +76,12 @@ def as_dataset(
     return Dataset(np.array([0, length]), columns, gappy)
 
 
-def _coded(structure: Structure, node: Node, value: Any) -> Any:
+def _unlabelled(structure: Structure, node: Node, value: Any) -> Any:
+    """Return the numbers of a real node, or the code that stands for unknown labels."""
     family = structure.families[node.name]
     if family.discrete:
-        index = alphabet(family).index
-        code = index.get(value) if isinstance(value, Hashable) else None
-        code = index.get(getattr(family, "unknown", None)) if code is None else code
-        if code is not None:
+        index = structure.codes[node.name]
+        if (code := index.get(getattr(family, "unknown", None))) is not None:
             return code
         remedy = f"Choose from its labels: {listing(index)}."
     else:

@@ -12,7 +12,7 @@ from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical
 from dagmm.graph import Node
 from dagmm.network.structure import Structure
-from dagmm.proofs.rewrites.bayes import Table
+from dagmm.potentials import WeightTable
 from dagmm.support.arrays import Floats
 
 _SLACK = 0.01  # what pgmpy itself allows in a distribution's sum
@@ -27,7 +27,7 @@ def library() -> Any:
     return pgmpy
 
 
-def read_cpd(cpd: Any, labels: Mapping[Any, Sequence[Hashable]]) -> Table:
+def read_cpd(cpd: Any, labels: Mapping[Any, Sequence[Hashable]]) -> WeightTable:
     """Return a CPD's table with the child last, the labels in order, and sums of exactly 1."""
     child, *parents = cpd.variables
     values = np.asarray(cpd.values, float)
@@ -45,7 +45,7 @@ def read_cpd(cpd: Any, labels: Mapping[Any, Sequence[Hashable]]) -> Table:
         raise ParameterError(
             f"The columns of the CPD of {child} must be probabilities summing to 1."
         )
-    return Table((*parents, child), np.moveaxis(values / sums, 0, -1))
+    return WeightTable((*parents, child), np.moveaxis(values / sums, 0, -1))
 
 
 def write_cpd(variables: Sequence[Any], labels: Sequence[Any], table: Floats) -> Any:
@@ -88,7 +88,7 @@ def from_pgmpy(network: Any) -> Structure:
     tables = {}
     for title, node in nodes.items():
         titles, values = read_cpd(cpds[title], labels)
-        tables[node] = Table(tuple(nodes[other] for other in titles), values)
+        tables[node] = WeightTable(tuple(nodes[other] for other in titles), values)
     families = {nodes[title].name: Categorical(own) for title, own in labels.items()}
     return Structure(families, tables=tables, titles={node: title for title, node in nodes.items()})
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
@@ -38,18 +37,6 @@ Nodes = Hashable | Iterable[Hashable]
 Evidence = Mapping[Any, Any] | None
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A long network is many small objects in no cycle. Rescanning them would double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Network:
     """A Bayesian network, from `model.unroll(n)` or `Network.from_pgmpy`. It never changes.
 
@@ -73,7 +60,6 @@ class Network:
         """Return a pgmpy `DiscreteBayesianNetwork`, each distribution scaled to sum to 1."""
         return cls(exchange.from_pgmpy(network))
 
-    @_collector_paused()
     def to_pgmpy(self) -> Any:
         """Return a pgmpy `DiscreteBayesianNetwork` with the same node names and labels."""
         return exchange.to_pgmpy(self._structure, self.graph)
@@ -84,7 +70,6 @@ class Network:
         return f"<Network of {len(self._structure.titles)} nodes>"
 
     @cached_property
-    @_collector_paused()
     def graph(self) -> nx.DiGraph:
         """The nodes and edges, as a frozen networkx graph."""
         import networkx as nx
@@ -101,7 +86,6 @@ class Network:
         """Return a discrete node's labels, in the order of its axis in `query`."""
         return list(self._structure.families[self._discrete([node])[0].name].labels or ())
 
-    @_collector_paused()
     def query(
         self, nodes: Nodes, evidence: Evidence = None, do: Evidence = None, *, engine: str = "auto"
     ) -> Floats:
@@ -123,7 +107,6 @@ class Network:
         whole[tuple(values.get(node, slice(None)) for node in asked)] = joint
         return whole
 
-    @_collector_paused()
     def most_probable(
         self,
         nodes: Nodes | None = None,
@@ -148,19 +131,9 @@ class Network:
             for node in asked
         }
 
-    @_collector_paused()
     def independent(self, a: Nodes, b: Nodes, given: Nodes = ()) -> bool:
         """Whether `given` d-separates the nodes `a` from the nodes `b`."""
-        import networkx as nx
-
-        structure, graph = self._structure, self.graph
-        first, second, known = ({*map(structure.title, self._find(x))} for x in (a, b, given))
-        first, second = first - known, second - known
-        if ends := [node for node, weights in structure.ends.items() if np.ptp(weights)]:
-            graph = nx.DiGraph(graph)
-            graph.add_edges_from((structure.title(node), ("end", node)) for node in ends)
-            known.update(("end", node) for node in ends)
-        return first.isdisjoint(second) and nx.is_d_separator(graph, first, second, known)
+        return self._structure.separated(*({*self._find(nodes)} for nodes in (a, b, given)))
 
     def reverse(self, edge: str | tuple[Hashable, Hashable]) -> Self:
         """Return a network with the same joint and one edge, `"a -> b"` or `(a, b)`, reversed.
@@ -172,12 +145,11 @@ class Network:
             raise ParameterError(f"edge is {show(edge)}. Write 's[3] -> o[3]', or give a pair.")
         return type(self)(self._structure.reverse(*map(self._structure.find, ends)))
 
-    @_collector_paused()
     def junction_tree(self) -> nx.Graph:
         """Return the tree of maximal cliques, each a tuple of nodes. Edges have a `separator`."""
         from dagmm.network.cliques import junction_tree
 
-        return junction_tree(self.graph)
+        return junction_tree(self._structure)
 
     def _solver(
         self, asked: list[Node], values: Values, intervened: Values, engine: str, suits_chain: bool

@@ -79,8 +79,9 @@ class Question:
     def best(self) -> list[int]:
         """Return the jointly best codes: by decoding if they make up whole variables."""
         names = {node.name for node in self.asked}
-        unknown = [node for node in self.structure.unknown(self.values) if node.name in names]
-        if names and len(unknown) == len(self.asked):
+        statics = {node.name for node in self.asked if node.position is None}
+        whole = len(statics) + len(names - statics) * self.structure.length
+        if names and len(self.asked) + sum(node.name in names for node in self.values) == whole:
             with suppress(Unsupported, TooLarge):  # the sums link too many rows
                 return self._decoded(names)
         joint = self.joint()

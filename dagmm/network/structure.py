@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +15,8 @@ from dagmm.definition.parameters import unset_names
 from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
-from dagmm.proofs.rewrites.bayes import Table, flip
+from dagmm.potentials import Dense, WeightTable
+from dagmm.proofs.rewrites.bayes import flip
 from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.wording import choices, listing, show
 
@@ -34,9 +35,9 @@ class Structure:
     families: Mapping[str, Family]
     definition: Definition | None = None
     length: int = 1
-    tables: Mapping[Node, Table] = field(default_factory=dict)
+    tables: Mapping[Node, WeightTable] = field(default_factory=dict)
     titles: Mapping[Node, Hashable] = field(default_factory=dict)
-    _places: dict[Node, Any] = field(default_factory=dict, init=False, repr=False)
+    _parents: dict[Node, tuple[Any, ...]] = field(default_factory=dict, init=False, repr=False)
     _logs: dict[Any, Floats] = field(default_factory=dict, init=False, repr=False)
 
     def nodes(self) -> Iterator[Node]:
@@ -44,7 +45,8 @@ class Structure:
 
     def unknown(self, known: Collection[Node]) -> list[Node]:
         """Return the discrete nodes other than `known`."""
-        return [n for n in self.nodes() if n not in known and self.families[n.name].discrete]
+        labelled = {name for name, family in self.families.items() if family.discrete}
+        return [n for n in self.nodes() if n not in known and n.name in labelled]
 
     def title(self, node: Node) -> Hashable:
         return str(node) if self.definition else self.titles[node]
@@ -73,18 +75,21 @@ class Structure:
 
     def factor(self, node: Node) -> Factor | None:
         """Return the template's factor for a node, whether or not a table replaces it."""
-        return self._place(node)[0]
+        return self.definition.template.factor_at(node, self.length) if self.definition else None
 
     def is_given(self, node: Node) -> bool:
         """Whether a node is only conditioned on."""
         return node not in self.tables and self.factor(node) is None
 
-    def has_density(self, node: Node) -> bool:
-        """Whether a node's weights depend on real values, and so have no bound."""
-        return self.factor(node) in self._densities
-
     def parents(self, node: Node) -> tuple[Any, ...]:
-        return self.tables[node].axes[:-1] if node in self.tables else self._place(node)[1]
+        """Return a node's parents in its table's order. Two references may mean one node."""
+        if (parents := self._parents.get(node)) is None:
+            if node in self.tables:
+                return self.tables[node].axes[:-1]
+            factor, t = self.factor(node), node.position or 0
+            refs = factor.parents if factor else ()
+            parents = self._parents[node] = tuple([ref.node(t, self.length) for ref in refs])
+        return parents
 
     def ancestors(self, nodes: Iterable[Node], cut: Collection[Node] = ()) -> dict[Node, None]:
         """Return `nodes` and their ancestors, as if the `cut` nodes had no parents."""
@@ -97,7 +102,7 @@ class Structure:
                     frontier.append(parent)
         return found
 
-    def table(self, node: Node) -> Table:
+    def table(self, node: Node) -> WeightTable:
         """Return a node's table, with one axis for each distinct parent."""
         if node in self.tables:
             return self.tables[node]
@@ -111,7 +116,7 @@ class Structure:
             (*self.parents(node), node), definition.params.get(factor, {}).get("table")
         )
 
-    def filled(self, node: Node) -> Table:
+    def filled(self, node: Node) -> WeightTable:
         """Return a node's table, which must have its values."""
         table = self.table(node)
         if table.values is None:
@@ -120,13 +125,23 @@ class Structure:
 
     def logs(self, node: Node, values: Mapping[Node, Any]) -> tuple[tuple[Any, ...], Floats]:
         """Return the discrete nodes of a node's factor, and its logarithm at the real `values`."""
-        factor, parents = self._place(node)
-        if factor in self._densities:
+        factor, nodes = self.factor(node), (*self.parents(node), node)
+        if self._densities and factor in self._densities:
             return self._log_density(node, values)
-        shared = factor and node not in self.tables and len(set(parents)) == len(parents)
-        if (key := factor if shared else node) not in self._logs:
-            self._logs[key] = logarithm(self.filled(node).values)
-        return (*parents, node) if shared else self.table(node).axes, self._logs[key]
+        shared = factor and node not in self.tables and len(set(nodes)) == len(nodes)
+        if (logs := self._logs.get(key := factor if shared else node)) is None:
+            logs = self._logs[key] = logarithm(self.filled(node).values)
+        return nodes if shared else self.table(node).axes, logs
+
+    def separated(self, first: set[Node], second: set[Node], known: set[Node]) -> bool:
+        """Whether `known` d-separates the others: it cuts their ancestors' moral graph in two."""
+        from networkx.utils import UnionFind
+
+        ends = [node for node, weights in self.ends.items() if np.ptp(weights)]
+        parts = UnionFind()
+        for node in self.ancestors([*first, *second, *known, *ends]):
+            parts.union(*[other for other in (node, *self.parents(node)) if other not in known])
+        return {parts[a] for a in first - known}.isdisjoint(parts[b] for b in second - known)
 
     def reverse(self, parent: Node, child: Node) -> Structure:
         """Return the same joint with one edge reversed, each end taking the other's parents."""
@@ -144,7 +159,7 @@ class Structure:
             shared = dict.fromkeys(
                 a for a in prior.axes + likelihood.axes if a not in (parent, child)
             )
-            marginal = Table((*shared, child), cast(Floats, None))
+            marginal = WeightTable((*shared, child), cast(Floats, None))
             posterior = marginal._replace(axes=(*marginal.axes, parent))
         else:
             marginal, posterior = flip(prior, likelihood)
@@ -159,6 +174,12 @@ class Structure:
             Node(name, None if name in definition.template.statics else self.length - 1): weights
             for name, weights in definition.end_weights.items()
         }
+
+    @cached_property
+    def codes(self) -> dict[str, Mapping[Hashable, int]]:
+        """The code of each label of each variable."""
+        labels = {name: family.labels or () for name, family in self.families.items()}
+        return {name: dict(zip(own, count())) for name, own in labels.items()}
 
     @cached_property
     def real_parents(self) -> set[str]:
@@ -191,9 +212,10 @@ class Structure:
             if not definition.is_table(f)
         }
 
-    def _log_density(self, node: Node, values: Mapping[Node, Any]) -> Table:
-        factor, parents = self._place(node)
-        if (prepared := self._densities[factor]) is None:
+    def _log_density(self, node: Node, values: Mapping[Node, Any]) -> Dense:
+        """Return a density at the `values`, measured from its own peak."""
+        parents = self.parents(node)
+        if (prepared := self._densities[self.factor(node)]) is None:
             raise _unset(node)
         family, nothing = self.families[node.name], np.empty(0)
         reals = [values[parent] for parent in parents if not self.families[parent.name].discrete]
@@ -203,16 +225,10 @@ class Structure:
         )
         logs = family.log_density(prepared, own[None], inputs[None])
         axes = tuple(other for other in (*parents, node) if self.families[other.name].discrete)
-        return _distinct(axes, logs.reshape([*map(self.size, axes)]))
-
-    def _place(self, node: Node) -> tuple[Factor | None, tuple[Node, ...]]:
-        if self.definition is None:
-            return None, ()
-        if node not in self._places:
-            factor, t = self.definition.template.factor_at(node, self.length), node.position or 0
-            refs = factor.parents if factor else ()
-            self._places[node] = factor, tuple([ref.node(t, self.length) for ref in refs])
-        return self._places[node]
+        axes, logs = _distinct(axes, logs.reshape([*map(self.size, axes)]))
+        free = Dense(axes, logs).condition(values)
+        peak = np.maximum.reduce(free.logs, axis=None)
+        return free if peak == -np.inf else Dense(free.axes, np.asarray(free.logs - peak))
 
     @cached_property
     def _by_title(self) -> dict[Hashable, Node]:
@@ -226,12 +242,12 @@ def _unset(node: Node) -> ParameterError:
     )
 
 
-def _distinct(axes: tuple[Node, ...], values: Any) -> Table:
+def _distinct(axes: tuple[Node, ...], values: Any) -> WeightTable:
     """Take the diagonal where two references mean one node."""
     distinct = tuple(dict.fromkeys(axes))
     if values is not None and len(distinct) < len(axes):
-        values = Table(axes, values).over(distinct)
-    return Table(distinct, values)
+        values = WeightTable(axes, values).over(distinct)
+    return WeightTable(distinct, values)
 
 
 def _name_and_position(title: Any) -> tuple[Any, int | None]:

@@ -1,6 +1,24 @@
 """Weights over named axes, in each form that the compiler knows."""
 
-from dagmm.potentials.dense import Dense, align, project
+from dagmm.potentials.dense import (
+    Dense,
+    WeightTable,
+    align,
+    contract,
+    product,
+    project,
+    sum_product,
+)
 from dagmm.potentials.density import Density, Quadratic
 
-__all__ = ["Dense", "Density", "Quadratic", "align", "project"]
+__all__ = [
+    "Dense",
+    "Density",
+    "Quadratic",
+    "WeightTable",
+    "align",
+    "contract",
+    "product",
+    "project",
+    "sum_product",
+]

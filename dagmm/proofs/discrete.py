@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Template
-from dagmm.proofs.rewrites.bayes import Table
-from dagmm.support.arrays import Floats
-from dagmm.support.limits import check_entries
+from dagmm.potentials import WeightTable
 from dagmm.support.wording import choices, show
 
 
@@ -67,31 +63,16 @@ def check_set(definition: Definition, factors: Iterable[Factor]) -> None:
         )
 
 
-def unrolled_tables(definition: Definition, length: int) -> list[Table]:
+def unrolled_tables(definition: Definition, length: int) -> list[WeightTable]:
     """Return the tables whose product is the weight of a sequence, `end` included."""
     template = definition.template
     check_set(definition, template.factors_of_length(length))
     tables = [
-        Table((*template.parents(node, length), node), definition.params[factor]["table"])
+        WeightTable((*template.parents(node, length), node), definition.params[factor]["table"])
         for node, factor in template.instances(length)
     ]
     for name, weights in definition.end_weights.items():
         tables.append(
-            Table((Node(name, None if name in template.statics else length - 1),), weights)
+            WeightTable((Node(name, None if name in template.statics else length - 1),), weights)
         )
     return tables
-
-
-def contract(tables: Sequence[Table], axes: Sequence[Hashable]) -> Floats:
-    """Return the product of the tables, summed over all but `axes`. Absent ones have length 1."""
-    import opt_einsum
-
-    numbers: dict[Hashable, int] = {}
-    operands: list[Any] = [np.ones(()), []]
-    for table in tables:
-        operands += [table.values, [numbers.setdefault(axis, len(numbers)) for axis in table.axes]]
-    present = tuple(axis for axis in axes if axis in numbers)
-    operands.append([numbers[axis] for axis in present])
-    path, cost = opt_einsum.contract_path(*operands, optimize="greedy")
-    check_entries(int(cost.largest_intermediate), "A product of tables", "Use fewer labels.")
-    return Table(present, opt_einsum.contract(*operands, optimize=path)).over(axes)

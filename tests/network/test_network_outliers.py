@@ -43,21 +43,26 @@ def posterior(values):
 
 @pytest.mark.parametrize("huge", [1e3, 1e9, 9.97e36, -1e150])
 @pytest.mark.parametrize("rows", [[0], [1], [3], [1, 4]], ids=str)
-def test_a_huge_value_costs_no_other_node_its_digits(huge, rows):
+@pytest.mark.parametrize("engine", ["auto", "einsum", "jit"])
+def test_a_huge_value_costs_no_other_node_its_digits(huge, rows, engine):
     """The widest state explains it best, and cannot be reached before row 2."""
     x, y = [0.3, 1.1, 2.4, 2.9, 3.2], [-0.2, 0.4, 1.9, 3.1, 4.4]
     for row, value in zip(rows, [huge, 1e12], strict=False):
         x[row] = value
     evidence = {(name, t): v for name, own in [("x", x), ("y", y)] for t, v in enumerate(own)}
     unrolled = network(5)
-    best = unrolled.most_probable(evidence=evidence)
+    best = unrolled.most_probable(evidence=evidence, engine=engine)
     for state, joint in ("a", posterior(x)), ("b", posterior(y)):
         nodes = [f"{state}[{t}]" for t in range(5)]
-        np.testing.assert_allclose(unrolled.query(nodes, evidence), joint, rtol=0, atol=1e-9)
-        found = unrolled.query(nodes[2], evidence)
+        np.testing.assert_allclose(
+            unrolled.query(nodes, evidence, engine=engine), joint, rtol=0, atol=1e-9
+        )
+        found = unrolled.query(nodes[2], evidence, engine=engine)
         np.testing.assert_allclose(found, joint.sum((0, 1, 3, 4)), rtol=0, atol=1e-9)
         assert joint[tuple(best[node] for node in nodes)] == joint.max()
-        assert unrolled.most_probable(nodes[2], evidence) == {nodes[2]: found.argmax()}
+        assert unrolled.most_probable(nodes[2], evidence, engine=engine) == {
+            nodes[2]: found.argmax()
+        }
 
 
 def test_a_huge_value_hides_no_impossibility_and_needs_no_free_node():

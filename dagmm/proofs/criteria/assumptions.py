@@ -11,6 +11,7 @@ from sympy import QQ
 
 from dagmm.errors import FormulaError, ParameterError, Unsupported
 from dagmm.graph import Node
+from dagmm.potentials import contract
 from dagmm.proofs.criteria.expressions import (
     OUTPUTS,
     STATES,
@@ -21,7 +22,7 @@ from dagmm.proofs.criteria.expressions import (
 )
 from dagmm.proofs.criteria.notation import parse_assumption
 from dagmm.proofs.criteria.roles import Roles
-from dagmm.proofs.discrete import contract, unrolled_tables
+from dagmm.proofs.discrete import unrolled_tables
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 from dagmm.support.wording import show

@@ -17,8 +17,8 @@ import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.graph import Node
-from dagmm.proofs.discrete import contract, unrolled_tables
-from dagmm.proofs.rewrites.bayes import Table
+from dagmm.potentials import WeightTable, contract
+from dagmm.proofs.discrete import unrolled_tables
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries
 
@@ -115,7 +115,7 @@ def build(
             weights.append(array.reshape(*shape, *array.shape[-2:]))
         context = _in_order([n for n in seen if any(last.get(n, 0) > turn for last in last_turns)])
         kept = [len(alphabets[each.name]) for each in context]
-        numbering = Table(tuple(context), np.arange(prod(kept)).reshape(kept))
+        numbering = WeightTable(tuple(context), np.arange(prod(kept)).reshape(kept))
         targets = np.broadcast_to(numbering.over(seen), sizes).reshape(shape)
         values = np.broadcast_to(np.arange(shape[1]), shape)
         closes = t >= 0 and (turn + 1 == len(readings) or readings[turn + 1][0] > t)
@@ -155,12 +155,14 @@ def _riders(models: Sequence[Definition], length: int) -> list[Node]:
 
 def _schedule(
     model: Definition, alphabets: Alphabets, length: int, readings: Sequence[_Reading]
-) -> list[list[Table]]:
+) -> list[list[WeightTable]]:
     """Return the tables that each reading applies."""
     turn_of = _timing(model, length, readings, _works_ahead(model, alphabets))
-    schedule: list[list[Table]] = [[] for _ in readings]
+    schedule: list[list[WeightTable]] = [[] for _ in readings]
     for axes, values in unrolled_tables(model, length):
-        schedule[turn_of(axes)].append(Table(axes, _relabelled(model, alphabets, axes, values)))
+        schedule[turn_of(axes)].append(
+            WeightTable(axes, _relabelled(model, alphabets, axes, values))
+        )
     return schedule
 
 
@@ -219,7 +221,7 @@ def _relabelled(
 
 def _weights(
     model: Definition,
-    tables: list[Table],
+    tables: list[WeightTable],
     seen: list[Node],
     sizes: list[int],
     before: list[Node],
@@ -234,7 +236,7 @@ def _weights(
     # A node that passes through needs an axis on each side.
     copies = [("before", node) if node in after else node for node in before]
     links = [
-        Table((c, n), np.eye(k))
+        WeightTable((c, n), np.eye(k))
         for c, n, k in zip(copies, before, counts[0], strict=True)
         if c != n
     ]

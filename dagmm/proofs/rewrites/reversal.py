@@ -13,7 +13,8 @@ from dagmm.definition import Definition, Mask
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Family
 from dagmm.graph import Factor, Node
-from dagmm.proofs.rewrites.bayes import Table, flip
+from dagmm.potentials import WeightTable
+from dagmm.proofs.rewrites.bayes import flip
 from dagmm.proofs.rewrites.derivation import Derivation, derive
 from dagmm.proofs.rewrites.edges import USE_NETWORK, ChainEdge, Edge, Origin, find_edge
 from dagmm.proofs.rewrites.rolling import Recipe, roll_up
@@ -30,13 +31,13 @@ class _Tables:
         self._definition, self._old = definition, old
         self.of = cache(self._compute)
 
-    def _compute(self, origin: Origin) -> Table | None:
+    def _compute(self, origin: Origin) -> WeightTable | None:
         """Return the table that `origin` describes, or None if an old one is not set."""
         tables = []
         for use in origin.uses:
             if (values := self._old(use.factor)) is None:
                 return None
-            tables.append(Table(use.axes, values))
+            tables.append(WeightTable(use.axes, values))
         return tables[0] if origin.role == "kept" else flip(*tables)[origin.role == "posterior"]
 
     def each(self, factor: Factor, recipes: list[Recipe]) -> list[Floats]:
@@ -50,7 +51,7 @@ class _Tables:
         tables = self.each(factor, recipes)
         if len(tables) < 2 or self.of(recipes[-1].origin) is None:
             return True
-        first, last = (Table(recipes[-1].axes, tables[i]).over(factor.refs) for i in (0, -1))
+        first, last = (WeightTable(recipes[-1].axes, tables[i]).over(factor.refs) for i in (0, -1))
         return np.allclose(first, last, rtol=_ROUNDING, atol=0)
 
 
