@@ -12,24 +12,15 @@ import click
 
 import dagmm
 from dagmm.errors import FormulaError
-from dagmm.families import Family
+from dagmm.families import Categorical, Family
+from dagmm.families.registry import BY_WORD
 from dagmm.formats.files import replacing
 from dagmm.graph import parse_ref
 from dagmm.support.wording import choices
 
-_FAMILIES: dict[str, Callable[..., Family]] = {
-    "categorical": dagmm.Categorical,
-    "gaussian": dagmm.Gaussian,
-    "mixture": dagmm.GaussianMixture,
-    "poisson": dagmm.Poisson,
-    "gamma": dagmm.Gamma,
-    "vonmises": dagmm.VonMises,
-    "input": dagmm.Input,
-}
-_ALIASES = {"normal": "gaussian", "gaussianmixture": "mixture"}
-
 
 def is_formula(argument: str) -> bool:
+    """Tell a formula from the name of a model file."""
     return not os.path.exists(argument) and bool(re.search(r"[(\[|]", argument))
 
 
@@ -96,14 +87,14 @@ def _family(name: str, declaration: str) -> Family:
     }
     spelt = re.sub(r"[-_ ]|\(\)$", "", kind.lower())
     if kind.isdecimal() or "," in kind:
-        build = _FAMILIES["categorical"]
+        build: Callable[..., Family] = Categorical
         options["states"] = _option("states", kind)
-    elif (spelt := _ALIASES.get(spelt, spelt)) in _FAMILIES:
-        build = _FAMILIES[spelt]
+    elif spelt in BY_WORD:
+        build = BY_WORD[spelt]
     else:
         raise FormulaError(
             f"--var {name}={kind} is not a count, labels separated by commas, or a family. "
-            + choices(spelt, _FAMILIES)
+            + choices(spelt, BY_WORD)
         )
     try:
         inspect.signature(build).bind(**options)

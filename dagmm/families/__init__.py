@@ -1,11 +1,16 @@
-"""Conditional distributions, one a file. Nothing here knows of time or graphs."""
+"""Conditional distributions, one a file. Nothing here knows of time or graphs.
 
-from dagmm.families.base import Family, Params, Prior, Statistics, flatten, total, unflatten
-from dagmm.families.categorical import Categorical, Input
+`base` says what a family must do, and `exponential` does most of it for simple ones. `predictor`
+puts a regression behind a parameter. `registry` lists the families for files and the command.
+"""
+
+from dagmm.families.base import Family, Prior, Statistics, flatten, total, unflatten
+from dagmm.families.categorical import Categorical
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import ExponentialFamily
 from dagmm.families.gamma import Gamma
+from dagmm.families.input import Input
 from dagmm.families.normal.gaussian import Gaussian
 from dagmm.families.normal.mixture import GaussianMixture
 from dagmm.families.poisson import Poisson

@@ -11,21 +11,26 @@ import numpy as np
 
 from dagmm.errors import FormulaError, ParameterError, Unsupported
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import Domain, Params, Shapes
+from dagmm.families.predictor import Predictor
+from dagmm.families.spread import NO_SURVEY, Survey
 from dagmm.support.arrays import Floats, Ints
 
-Params = Mapping[str, Floats]
 Statistics = dict[str, Floats]
-Shapes = dict[str, tuple[int, ...]]
 
 _COLLAPSE_GAIN = 10.0  # nats; about what a row gains when its variance falls to the floor
 
 
 class Prior(NamedTuple):
-    """Pseudo-observations: how many each configuration gets, and what `summarize` returned."""
+    """Pseudo-observations: how many each configuration gets, and the rows that set their scale."""
 
     weight: Floats
-    summary: Any
+    survey: Survey = NO_SURVEY
+
+    @property
+    def summary(self) -> Any:
+        """What the family's `summarize` makes of those rows."""
+        return self.survey.summary
 
 
 class Expansion(NamedTuple):
@@ -67,6 +72,8 @@ class Family:
     """A real variable's shape, () or (D,), once known."""
     domains: Mapping[str, Domain] = {}
     """The set that each parameter lives in."""
+    predictor = Predictor("mean")
+    """The linear model that takes a parameter's place, in a family that has real parents."""
 
     def __init_subclass__(cls) -> None:
         # An inherited expansion would describe the parent's density, not this one.
@@ -78,11 +85,13 @@ class Family:
     # Declaration
 
     def with_labels(self, labels: Iterable[Hashable]) -> Self:
+        """Return a copy that has these labels."""
         twin = copy(self)
         twin.labels = tuple(labels)
         return twin
 
     def with_shape(self, value_shape: tuple[int, ...]) -> Self:
+        """Return a copy whose values have this shape."""
         twin = copy(self)
         twin.value_shape = tuple(value_shape)
         return twin
@@ -155,6 +164,29 @@ class Family:
         """Return the mean and the variance of each column, each (rows, C, D)."""
         raise self._lacks("moments", "forecasts")
 
+    def mixed_moments(
+        self, weights: Floats, means: Floats, spreads: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the `moments` of mixtures, from those of their parts, which lie along axis 1."""
+        mean = (weights * means).sum(axis=1)
+        return mean, (weights * (spreads + (means - mean[:, None]) ** 2)).sum(axis=1)
+
+    def quantile_bounds(
+        self, mean: Floats, variance: Floats, level: float
+    ) -> tuple[Floats, Floats]:
+        """Return values either side of a quantile of distributions that have these `moments`."""
+        radius = 2 * np.sqrt(variance / min(level, 1 - level))  # by Chebyshev's inequality
+        return mean - radius, mean + radius
+
+    def mixed_tails(
+        self, params: Params, weights: Floats, values: Floats
+    ) -> tuple[Floats, np.ndarray] | None:
+        """Return the mass beyond each value in a mixture, and whether that is its upper tail.
+
+        Only values with no order, such as angles, need it. None leaves the answer to `cdf`.
+        """
+        return None
+
     # Fitting
 
     def statistics(
@@ -191,7 +223,16 @@ class Family:
         """
         raise self._lacks("update", "fitting")
 
+    def ruled_out(self, params: Params) -> Mapping[str, np.ndarray]:
+        """Return masks of the entries that say "impossible", which fitting leaves as they are.
+
+        It names the same parameters whatever `params` holds, which may be only some, or none.
+        """
+        logs = [n for n, domain in self.domains.items() if domain is Domain.LOG_WEIGHT]
+        return {name: np.isneginf(params.get(name, 0)) for name in logs if self.discrete}
+
     def log_prior(self, params: Params, prior: Prior) -> float:
+        """Return the log density of the pseudo-observations, up to a constant."""
         return 0.0
 
     def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
@@ -237,6 +278,8 @@ class Family:
 
 def flatten(params: Params, leading_shape: tuple[int, ...]) -> dict[str, Floats]:
     """Merge the axes of the discrete parents into one axis of configurations."""
+    if len(leading_shape) == 1:
+        return dict(params)
     count, axes = prod(leading_shape), len(leading_shape)
     return {name: array.reshape(count, *array.shape[axes:]) for name, array in params.items()}
 

@@ -1,28 +1,37 @@
-"""Discrete variables, and covariates."""
+"""Discrete variables."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dagmm.errors import FormulaError, ParameterError
-from dagmm.families.base import Family, Shapes
-from dagmm.families.domains import Domain
-from dagmm.families.logit import Logit
-from dagmm.support.arrays import Floats
-from dagmm.support.limits import check_entries
+from dagmm.families.base import Family, Prior, Statistics, choose, total
+from dagmm.families.constraints import Constraints
+from dagmm.families.domains import Domain, Params, Shapes
+from dagmm.families.labels import Labels, declared_labels, some_labels
+from dagmm.families.predictor import Predictor, design, extent, typical_inputs
+from dagmm.support.arrays import Floats, Ints
 
 LEFT_TO_RIGHT = "left-to-right"
-MAX_LABELS = 2**24
-Labels = int | Iterable[Hashable]
+_LOG_ODDS_UNIT = 2.0  # the standard error of log odds from one toss of a fair coin
 
 
-class Categorical(Logit):
+def _log_softmax(scores: Floats) -> Floats:
+    scores -= scores.max(1, keepdims=True)
+    scores -= np.log(np.exp(scores).sum(1, keepdims=True))
+    return scores
+
+
+class Categorical(Family):
     """One of K labels: a table given discrete parents, and a multinomial logit given real ones.
+
+    In a logit, an intercept of -inf rules its label out. Its prior sees every possible label
+    equally often, one deviation either side of each input's centre, which keeps slopes finite.
 
     Args:
         states: a count K (labels 0 to K-1) or a list of labels. If None, `fit` learns them.
@@ -37,6 +46,8 @@ class Categorical(Logit):
         closed: whether the labels were declared.
     """
 
+    discrete = True
+    predictor = Predictor("table", _log_softmax)  # it predicts the logs of the table
     domains = {"table": Domain.SIMPLEX, "intercept": Domain.LOG_WEIGHT, "slope": Domain.REAL}  # noqa: RUF012
 
     def __init__(
@@ -50,12 +61,12 @@ class Categorical(Logit):
     ) -> None:
         self.closed = states is not None
         self.allowed = _mask(allowed)
-        self.start = None if start is None else _some_labels(start, "start")
+        self.start = None if start is None else some_labels(start, "start")
         self.end = None if end is None else _end(end)
         self.unknown = unknown
         self.auxiliary = bool(auxiliary)
         if states is not None:
-            self._set_labels(_labels(states))
+            self._set_labels(declared_labels(states))
 
     def with_labels(self, labels: Iterable[Hashable]) -> Self:
         twin = super().with_labels(())
@@ -63,8 +74,7 @@ class Categorical(Logit):
         return twin
 
     def shapes(self, n_inputs: int) -> Shapes:
-        size = len(self.labels or ())
-        return {"intercept": (size,), "slope": (size, n_inputs)} if n_inputs else {"table": (size,)}
+        return self.predictor.shapes((len(self.labels or ()),), n_inputs)
 
     def start_mask(self) -> NDArray[np.bool_] | None:
         """Return which labels may come first, as (K,), or None if all may."""
@@ -79,13 +89,73 @@ class Categorical(Logit):
         weights = self.end if isinstance(self.end, dict) else dict.fromkeys(self.end, 1.0)
         return self._weights(weights, "end")
 
+    # The rest is for real parents. The engine scores and counts a table, and `TableFamily` fits it.
+
+    def log_density(self, prepared: Params, values: Floats, inputs: Floats) -> Floats:
+        return np.ascontiguousarray(self.predictor.predict(prepared, inputs).transpose(2, 0, 1))
+
+    def sample(
+        self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
+    ) -> Floats:
+        chances = np.exp(self.predictor.predict_each(params, configurations, inputs))
+        return choose(chances, rng)[:, None].astype(float)
+
+    def statistics(
+        self, prepared: Params, values: Floats, inputs: Floats, weights: Floats
+    ) -> Statistics:
+        """Return the gradient and curvature, as a logit has no sufficient statistics."""
+        chances, rows = np.exp(self.predictor.predict(prepared, inputs)), design(prepared, inputs)
+        count, labels, _ = chances.shape
+        weights = np.ascontiguousarray(weights.transpose(1, 2, 0))
+        totals = weights.sum(1, keepdims=True)
+        spread = (chances[:, :, None] * rows).reshape(count, -1, len(inputs))
+        weighted = spread * totals
+        curvature = -(weighted @ spread.mT).reshape(count, labels, len(rows), labels, -1)
+        diagonal = np.einsum("ckikj->ckij", curvature)
+        diagonal += (weighted @ rows.T).reshape(diagonal.shape)
+        return {
+            "counts": weights.sum(2),
+            "gradient": (weights - totals * chances) @ rows.T,
+            "curvature": curvature,
+            "reach": extent(rows, totals[:, 0] > 0),
+        }
+
+    def update(
+        self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
+    ) -> Params:
+        """Take a Newton step, shortened just enough to be sure of a gain."""
+        sums, predictor = self._with_prior(params, statistics, prior), self.predictor
+        move = predictor.newton(params, sums["gradient"], sums["curvature"], constraints)
+        safe = predictor.shortened(move, sums["reach"], constraints)
+        return predictor.moved(params, safe, constraints)
+
+    def log_prior(self, params: Params, prior: Prior) -> float:
+        inputs, weights = _pseudo_observations(params, prior)
+        logs = self.log_density(params, inputs, inputs)
+        return float((weights * np.where(weights > 0, logs, 0)).sum())
+
+    def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
+        sums = self._with_prior(params, statistics, prior)
+        return self.predictor.gradient(params, sums["gradient"])
+
+    def units(self, params: Params, prior: Prior) -> Params:
+        change = np.full(self.predictor.levels(params).shape, _LOG_ODDS_UNIT)
+        return self.predictor.units(params, change)
+
     def __repr__(self) -> str:
         given: dict[str, Any] = {"states": self.labels and list(self.labels)}
         given |= {name: getattr(self, name) for name in ("allowed", "start", "end", "unknown")}
         given["auxiliary"] = self.auxiliary or None
         return f"Categorical({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"
 
+    def _with_prior(self, params: Params, statistics: Statistics, prior: Prior) -> Statistics:
+        if not prior.weight.any():
+            return statistics
+        inputs, weights = _pseudo_observations(params, prior)
+        return total([statistics, self.statistics(params, inputs, inputs, weights)])
+
     def _set_labels(self, labels: tuple[Hashable, ...]) -> None:
+        """Take these labels and `unknown`, and check that `start` and `end` name no others."""
         listed = self.unknown is None or self.unknown in labels
         self.labels = labels if listed else (*labels, self.unknown)
         self.start_mask()
@@ -101,49 +171,14 @@ class Categorical(Logit):
         return np.array([weights.get(label, 0.0) for label in labels])
 
 
-class Input(Family):
-    """A covariate: conditioned on, and never modelled. It is real unless it has `labels`."""
-
-    closed = True
-    unknown = None
-
-    def __init__(self, labels: Labels | None = None) -> None:
-        self.discrete = labels is not None
-        self.labels = None if labels is None else _labels(labels)
-
-    def __repr__(self) -> str:
-        return f"Input({list(self.labels) if self.labels else ''})"
-
-
-def _labels(states: Any) -> tuple[Hashable, ...]:
-    if isinstance(states, Integral) and not isinstance(states, bool) and int(states) > 0:
-        check_entries(int(states), "The list of labels", "Declare fewer.", MAX_LABELS)
-        return tuple(range(int(states)))
-    if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
-        raise FormulaError(
-            f"{states!r} does not declare labels. Give a positive count, or a list such as "
-            "['H', 'E', 'C']."
-        )
-    labels = _some_labels(states, "The list of labels")
-    if len(set(labels)) < len(labels):
-        repeated = next(label for i, label in enumerate(labels) if label in labels[:i])
-        raise FormulaError(f"The label {repeated!r} is listed twice. List each label once.")
-    return labels
-
-
-def _some_labels(given: Any, argument: str) -> tuple[Hashable, ...]:
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in listed)
-    if not labels:
-        raise FormulaError(f"{argument} is empty. Give at least one label.")
-    for label in labels:
-        if not isinstance(label, Hashable) or label is None or label != label:
-            raise FormulaError(f"{label!r} cannot be a label. Use a string or a number.")
-    return labels
+def _pseudo_observations(params: Params, prior: Prior) -> tuple[Floats, Floats]:
+    """Return the prior's inputs, and their weights, (rows, C, K)."""
+    inputs = typical_inputs(params)
+    return inputs, np.repeat(prior.weight[None] / len(inputs), len(inputs), axis=0)
 
 
 def _end(end: Any) -> tuple[Hashable, ...] | dict[Hashable, float]:
-    labels = _some_labels(end, "end")
+    labels = some_labels(end, "end")
     if not isinstance(end, Mapping):
         return labels
     weights = list(end.values())

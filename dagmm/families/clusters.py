@@ -7,7 +7,7 @@ import numpy as np
 from dagmm.families.spread import drawn_in
 from dagmm.support.arrays import Floats, Ints
 
-_LLOYD_STEPS = 8
+_LLOYD_STEPS = 8  # a start need only be rough, as EM goes on from it
 _STEPS = 2**12  # to which a deviation is rounded
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ class Constraints:
     frozen: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def touch(self, name: str) -> bool:
+        """Tell whether any of a parameter is tied or frozen."""
         return name in self.leaders or name in self.frozen
 
     def pool(self, name: str, totals: Floats) -> Floats:
@@ -43,7 +45,7 @@ class Constraints:
 
     def number(self, name: str, shape: tuple[int, ...]) -> Ints:
         """Number a parameter's entries: tied ones alike, and frozen ones `FROZEN`."""
-        numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        numbers = np.arange(prod(shape)).reshape(shape)
         if name in self.leaders:
             numbers = numbers[self.leaders[name]]
         return np.where(self.frozen.get(name, False), FROZEN, numbers)

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.errors import Unsupported
-from dagmm.families import predictor
-from dagmm.families.base import Family, Params, Prior
+from dagmm.families.base import Family, Prior
 from dagmm.families.constraints import FROZEN, Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import Domain, Params
+from dagmm.families.predictor import SCALING
 from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats, Ints
 
@@ -54,7 +54,7 @@ class Coordinates:
     ) -> None:
         self.start, self.size, self.parts = params, 0, {}
         floors, units = family.floors(prior), family.units(params, prior)
-        for name in (name for name in params if name not in predictor.SCALING):
+        for name in (name for name in params if name not in SCALING):
             domain, array = family.domains[name], params[name]
             numbers = free_numbers(domain, name, array, constraints)
             free = numbers != FROZEN
@@ -67,19 +67,22 @@ class Coordinates:
             weight = constraints.pool(name, counts).reshape(-1, *[1] * (array.ndim - 1))
             scale = (unit / np.sqrt(weight + 1))[constraints.leaders.get(name, slice(None))]
             self.parts[name] = _Part(chart, numbers, scale * free)
-        self.origin = self._origin()
+        self.intercept, self.slope = family.predictor.intercept, family.predictor.slope
+        self.origin = family.predictor.pivot(params, {n: p.places for n, p in self.parts.items()})
 
     def params(self, point: Floats) -> Params:
         params = {**self.start, **{name: self._at(name, point)[0] for name in self.parts}}
         if self.origin is not None:
-            params["intercept"] = params["intercept"] - self._shift("slope", point) @ self.origin
+            params[self.intercept] = (
+                params[self.intercept] - self._shift(self.slope, point) @ self.origin
+            )
         return params
 
     def pull_back(self, point: Floats, gradient: Params) -> Floats:
         """Turn a gradient in the parameters at `point` into one in the coordinates."""
         if self.origin is not None:
-            slope = gradient["slope"] - gradient["intercept"][..., None] * self.origin
-            gradient = {**gradient, "slope": slope}
+            slope = gradient[self.slope] - gradient[self.intercept][..., None] * self.origin
+            gradient = {**gradient, self.slope: slope}
         result = np.zeros(self.size + 1)
         for name, part in self.parts.items():
             np.add.at(result, part.places, self._at(name, point)[1](gradient[name]) * part.scale)
@@ -90,13 +93,6 @@ class Coordinates:
 
     def _at(self, name: str, point: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
         return self.parts[name].chart(self._shift(name, point))
-
-    def _origin(self) -> Floats | None:
-        """Return the inputs' centre, about which slopes turn if the constraints let them."""
-        if "origin" not in self.start or not {"intercept", "slope"} <= self.parts.keys():
-            return None
-        numbers = [self.parts["intercept"].places[..., None], self.parts["slope"].places]
-        return self.start["origin"][0] if predictor.centrable(np.concatenate(numbers, -1)) else None
 
 
 def _chart(

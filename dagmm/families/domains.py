@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import Enum
 
 import numpy as np
 
 from dagmm.support.arrays import Floats
 
-SUM_TOLERANCE = 1e-6
+Params = Mapping[str, Floats]
+Shapes = dict[str, tuple[int, ...]]
+
+NO_WEIGHT = 1e-250  # rows; sums with less weight are so near underflow that they estimate nothing
+SUM_TOLERANCE = 1e-6  # lets through probabilities that were kept in single precision
 
 
 class Domain(Enum):
@@ -58,6 +63,7 @@ class Domain(Enum):
 
 
 def _not_covariances(matrices: Floats) -> np.ndarray:
+    """Return True for each matrix that is lopsided or singular by more than rounding explains."""
     variance = np.diagonal(matrices, axis1=-2, axis2=-1)
     deviation = np.sqrt(np.where(variance > 0, variance, 1))
     # Correlations make the test free of each column's units.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.families.base import Family, Params, Prior, Statistics, column_names
+from dagmm.families.base import Family, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import NO_WEIGHT, Domain, Params
 from dagmm.families.normal.densities import has_gaps
 from dagmm.families.spread import spread
 from dagmm.families.table import ratio
@@ -22,7 +22,10 @@ SHARP = 1e4
 
 
 class Natural(NamedTuple):
-    """Natural parameters, (features, C), with those of -inf set to 0 and marked in `forbidden`."""
+    """Natural parameters, (features, C), with those of -inf set to 0 and marked in `forbidden`.
+
+    A last row of ones is the coefficient of the base term.
+    """
 
     finite: Floats
     forbidden: Floats | None
@@ -71,11 +74,11 @@ class ExponentialFamily(Family):
 
     def prepare(self, params: Params) -> Natural:
         natural = self._natural(params)
-        natural = natural.reshape(len(natural), -1).T
-        forbidden = natural == -np.inf
-        finite = np.ascontiguousarray(np.where(forbidden, 0, natural))
-        sharp = self.sharp_density({name: per_column(params, name) for name in params})
-        return Natural(finite, forbidden.astype(float) if forbidden.any() else None, sharp)
+        finite, forbidden = np.empty((natural[0].size + 1, len(natural))), None
+        finite[:-1], finite[-1] = natural.reshape(len(natural), -1).T, 1
+        if np.count_nonzero(infinite := finite == -np.inf):
+            finite[infinite], forbidden = 0, infinite[:-1].astype(float)
+        return Natural(finite, forbidden, self.sharp_density(_by_column(params)))
 
     def log_density(self, prepared: Natural, values: Floats, inputs: Floats) -> Floats:
         if prepared.sharp:
@@ -83,15 +86,14 @@ class ExponentialFamily(Family):
                 logs = prepared.sharp(values[:, None])
             return np.where(np.isnan(values)[:, None], 0, logs).sum(2)
         features = self._features(values, with_base=True)
-        result = features.T @ np.vstack([prepared.finite, np.ones(prepared.finite.shape[1])])
+        result = features.T @ prepared.finite
         if prepared.forbidden is not None:
             result[abs(features[:-1].T) @ prepared.forbidden > 0] = -np.inf
         return result
 
     def exact_log_density(self, prepared: Natural, values: Floats, inputs: Floats) -> Floats:
-        *features, base = self._features(values, with_base=True)[..., None]
-        terms = [feature * row for feature, row in zip(features, prepared.finite, strict=True)]
-        return limbs.aligned([*terms, np.broadcast_to(base, terms[0].shape)])
+        features = self._features(values, with_base=True)[..., None]
+        return limbs.aligned([a * b for a, b in zip(features, prepared.finite, strict=True)])
 
     def statistics(
         self, prepared: Natural | None, values: Floats, inputs: Floats, weights: Floats
@@ -128,10 +130,11 @@ class ExponentialFamily(Family):
     ) -> Params:
         sums, (name, *others) = _with_prior(statistics, prior), params
         shape = params[name].shape
-        numbers = constraints.number(name, shape)
-        if not all(np.array_equal(numbers, constraints.number(other, shape)) for other in others):
-            return self._climb(params, statistics, prior, constraints)
-        used = constraints.pool(name, statistics["sums"])[:, 0].reshape(shape) > 1e-250
+        if others and (constraints.leaders or constraints.frozen):
+            first, *rest = (constraints.number(each, shape) for each in params)
+            if not all(np.array_equal(first, numbers) for numbers in rest):
+                return self._climb(params, statistics, prior, constraints)
+        used = constraints.pool(name, statistics["sums"])[:, 0].reshape(shape) > NO_WEIGHT
         best = self._estimate(constraints.pool(name, sums))
         return {
             name: constraints.keep(name, np.where(used, best[name].reshape(shape), old), old)
@@ -143,9 +146,8 @@ class ExponentialFamily(Family):
 
     def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
         sums = _with_prior(statistics, prior)
-        flat = {name: array.reshape(len(array), -1) for name, array in params.items()}
         with np.errstate(divide="ignore", invalid="ignore"):
-            found = self.score(flat, *sums.swapaxes(0, 1))
+            found = self.score(_by_column(params), *sums.swapaxes(0, 1))
         return {name: found[name].reshape(params[name].shape) for name in params}
 
     def counts(self, statistics: Statistics) -> Floats:
@@ -158,6 +160,7 @@ class ExponentialFamily(Family):
         """
         totals, found = np.stack([count, *sums], axis=1), {}
         for name, array in params.items():
+            # The cube root of a float's precision balances rounding against curvature.
             step = 1e-5 * (
                 np.maximum(abs(array), 1) if self.domains[name] is Domain.REAL else array
             )
@@ -181,21 +184,27 @@ class ExponentialFamily(Family):
         x = np.ascontiguousarray(values.T)
         if seen is not None:  # any valid value will do, as it is then multiplied by zero
             x = np.where(seen, x, np.fmax.reduce(x, axis=None))
-        parts = [np.ones_like(x), *self.features(x)]
+        parts = [np.ones(x.shape), *self.features(x)]
         base = self.log_base(x) if with_base else None
         if seen is not None:
             parts, base = [part * seen for part in parts], None if base is None else base * seen
         if with_base:
-            parts.append(np.zeros_like(x[:1]) if base is None else base.sum(0, keepdims=True))
+            parts.append(np.zeros((1, len(values))) if base is None else np.add.reduce(base)[None])
         return np.concatenate(parts, dtype=float)
 
     def _natural(self, params: Params) -> Floats:
         """Return (C, features, D)."""
-        flat = {name: array.reshape(len(array), -1) for name, array in params.items()}
+        columns = _by_column(params)
         with np.errstate(divide="ignore"):
-            return np.stack(np.broadcast_arrays(*self.natural(flat)), axis=1)
+            terms = self.natural(columns)
+        count, width = np.broadcast(*columns.values()).shape
+        natural = np.empty((count, len(terms), width))
+        for place, term in enumerate(terms):
+            natural[:, place] = term
+        return natural
 
     def _expected(self, params: Params, sums: Floats) -> Floats:
+        """Return the log density, less its base, of rows with these sums of features, (C, D)."""
         return (np.where(sums != 0, self._natural(params), 0) * sums).sum(1)
 
     def _estimate(self, sums: Floats) -> Params:
@@ -220,7 +229,13 @@ class ExponentialFamily(Family):
 
 
 def _with_prior(statistics: Statistics, prior: Prior) -> Floats:
+    if not np.count_nonzero(prior.weight):
+        return statistics["sums"]
     return statistics["sums"] + prior.weight[:, None, None] * prior.summary
+
+
+def _by_column(params: Params) -> Params:
+    return {name: per_column(params, name) for name in params}
 
 
 def per_column(params: Params, name: str) -> Floats:

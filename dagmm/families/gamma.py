@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.families.base import Params, Prior, first_row
-from dagmm.families.domains import Domain
+from dagmm.families.base import Prior, first_row
+from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.families.poisson import saddle_point
 from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats, Ints
 
-MAX_SHAPE = 1e6
+MAX_SHAPE = 1e6  # a deviation of 0.1% of the mean; stops a state from shrinking onto one row
 
 
 class Gamma(ExponentialFamily):
@@ -63,7 +63,7 @@ class Gamma(ExponentialFamily):
         gap = np.where(total > 0, np.log(mean) - logs / positive, np.euler_gamma)
         gap = np.maximum(gap, 0.5 / MAX_SHAPE)
         shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
-        for _ in range(4):
+        for _ in range(4):  # the first guess is within 1.5%, and each step doubles its digits
             excess = np.log(shape) - digamma(shape) - gap
             shape = 1 / (1 / shape + excess / (shape - shape**2 * zeta(2, shape)))
         found = {"shape": shape, "scale": mean / shape, "zero": ratio(zero, zero + positive)}

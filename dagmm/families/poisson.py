@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.families.base import Params, first_row
-from dagmm.families.domains import Domain
+from dagmm.families.base import first_row
+from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats, Ints
 
+# Most counts are small, and looking them up saves importing SciPy.
 _LOG_FACTORIALS = np.log(np.arange(1024).clip(1)).cumsum()
 
 
@@ -32,7 +33,7 @@ class Poisson(ExponentialFamily):
         return [-params["rate"], np.log(params["rate"])]
 
     def log_base(self, x: Floats) -> Floats:
-        if x.max(initial=0) < len(_LOG_FACTORIALS):
+        if np.maximum.reduce(x, None, initial=0) < len(_LOG_FACTORIALS):
             return -_LOG_FACTORIALS[x.astype(np.intp)]
         from scipy.special import gammaln
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dagmm.errors import DataError
-from dagmm.families import predictor
+from dagmm.families.predictor import design, scaling, solve
 from dagmm.support.arrays import Floats
 
-MAX_SIZE = 1e150
-FLOOR = 1e-8
-FLOOR_WITH_REPEATS = 1e-3
-FLOOR_OF_CONSTANT = 1e-4
+MAX_SIZE = 1e150  # its square, summed over many rows, still fits in a float
+# The least variance, as a share of a state's estimated one:
+FLOOR = 1e-8  # so low that it only stops a state from shrinking onto one row
+FLOOR_WITH_REPEATS = 1e-3  # rounded data would pay a state well for sitting on one value
+FLOOR_OF_CONSTANT = 1e-4  # of the constant's square, as such a column has no spread to go by
 FAR = 3.0  # ranges; values further out than this would set a regression or a variance alone
 
 
@@ -22,6 +26,34 @@ class Spread(NamedTuple):
 
     variance: Floats
     floor: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A sample of a factor's rows, which `count` configurations share.
+
+    A summary can cost more than a short fit, so none is made until something reads it.
+    """
+
+    values: Floats
+    inputs: Floats
+    count: int
+    summarize: Callable[[Floats, Floats, int], Any] | None
+
+    @cached_property
+    def summary(self) -> Any:
+        return self.summarize and self.summarize(self.values, self.inputs, self.count)
+
+    @cached_property
+    def highest_floor(self) -> float:
+        """A quick bound on the floors that `spread` would find, from the columns' ranges."""
+        ranges = (np.fmax.reduce(self.values) - np.fmin.reduce(self.values)).tolist()
+        if self.inputs.shape[1] or not all(2 / MAX_SIZE < each < MAX_SIZE for each in ranges):
+            return np.inf
+        return FLOOR_WITH_REPEATS * (max(ranges) / (2 * self.count)) ** 2
+
+
+NO_SURVEY = Survey(np.empty((0, 0)), np.empty((0, 0)), 1, None)
 
 
 def check_sizes(values: Floats) -> None:
@@ -53,14 +85,12 @@ def drawn_in(values: Floats, reach: float = 0.5) -> Floats:
 
 def unexplained(values: Floats, inputs: Floats) -> Floats:
     """Return what is left of the values after one regression on the inputs."""
+    # With under four rows a coefficient, the line would explain away the states too.
     if not inputs.shape[1] or len(inputs) < 4 * (1 + inputs.shape[1]):
         return values
     inputs, filled = drawn_in(inputs, FAR), drawn_in(values, FAR)
-    design = predictor.design(predictor.scaling(inputs, 1), inputs)
-    origin = filled[0]
-    return (
-        values - origin - design.T @ predictor.solve(design @ design.T, design @ (filled - origin))
-    )
+    rows, origin = design(scaling(inputs, 1), inputs), filled[0]
+    return values - origin - rows.T @ solve(rows @ rows.T, rows @ (filled - origin))
 
 
 def spread(values: Floats, inputs: Floats, count: int) -> Spread:
@@ -71,19 +101,20 @@ def spread(values: Floats, inputs: Floats, count: int) -> Spread:
     """
     check_sizes(values)
     left = unexplained(values, inputs)
-    partners = np.random.default_rng(0).permutation(len(values))
-    distances = np.sort(abs(left[partners] - np.roll(left[partners], 1, axis=0)), axis=0)
+    shuffled = left[np.random.default_rng(0).permutation(len(values))]
+    distances = np.sort(abs(shuffled - shuffled[np.arange(-1, len(values) - 1)]), axis=0)
     pairs, repeats = (distances >= 0).sum(0), (distances == 0).sum(0)
-    rank = (pairs - repeats) // (4 * count)
+    rank = (pairs - repeats) // (4 * count)  # a quarter of the pairs that lie within a state
     chosen = distances[np.minimum(repeats + rank, len(values) - 1), np.arange(values.shape[1])]
     # Near zero, a share q of the distances between normal rows is below q sqrt(pi) deviations.
     share = (rank + 1) / (pairs - repeats + 1)
-    filled, original = drawn_in(left, FAR), drawn_in(values, FAR)
+    filled = drawn_in(left, FAR)
+    original = filled if left is values else drawn_in(values, FAR)
     overall = (filled - filled[0]).var(0)
     variance = np.fmin(np.square(chosen / share) / np.pi, overall) / count**2
     variance = np.where(chosen > 0, variance, overall / count**2)
-    # Inputs may explain a column exactly, and leave only rounding.
-    variance = np.maximum(variance, 1e-12 * (original - original[0]).var(0) * inputs.shape[1])
+    if inputs.shape[1]:  # they may explain a column exactly, and leave only rounding
+        variance = np.maximum(variance, 1e-12 * (original - original[0]).var(0) * inputs.shape[1])
     floor = variance * np.where(repeats > pairs / 100, FLOOR_WITH_REPEATS, FLOOR)
     # A constant column sits on its floor in every state, so that it favours none.
     constant = ~(np.fmax.reduce(values) > np.fmin.reduce(values))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.families.base import Family, Params, Prior, Statistics
+from dagmm.families.base import Family, Prior, Statistics
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import Domain, Params
 from dagmm.support.arrays import Floats
 
 
@@ -37,12 +37,13 @@ def proportions(name: str, old: Floats, counts: Floats, constraints: Constraints
     counts, frozen = constraints.pool(name, counts), constraints.frozen.get(name)
     if frozen is not None:
         counts = np.where(frozen, 0, counts)
-    total = counts.sum(-1, keepdims=True)
-    shares = ratio(counts, total)
+    total = np.add.reduce(counts, -1, keepdims=True)
+    all_used = np.minimum.reduce(total, None) > 0
+    shares = counts / total if all_used else ratio(counts, total)
     if frozen is not None:
         shares *= np.maximum(1 - np.vecdot(old, frozen)[..., None], 0)
-    unused = ~(total[..., 0] > 0)
-    shares[unused] = old[unused]
+    if not all_used:
+        shares = np.where(total > 0, shares, old)
     return constraints.keep(name, shares, old)
 
 
@@ -54,4 +55,4 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 def weighted_logs(weights: Floats, values: Floats) -> float:
     """Return the sum of weights times logs, taking 0 log 0 as 0."""
     with np.errstate(divide="ignore"):
-        return float((weights * np.log(np.where(weights > 0, values, 1))).sum())
+        return float(np.add.reduce(weights * np.log(np.where(weights > 0, values, 1)), None))

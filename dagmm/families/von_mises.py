@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dagmm.families.base import Params, Prior, first_row
-from dagmm.families.domains import Domain
+from dagmm.families.base import Prior, first_row
+from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import SHARP, ExponentialFamily, for_rows, per_column
 from dagmm.support.arrays import Floats, Ints
 
-MAX_CONCENTRATION = 1e6
+MAX_CONCENTRATION = 1e6  # a deviation of a milliradian; stops a state from shrinking onto one row
 _MOST_RADIANS = 4 * np.pi  # a sum of two angles; anything larger is in some other unit
 _ON_THE_CUT = 1e-5  # radians: 3.14159 is meant as pi
 _QUARTER_DEGREE = np.pi / 720
@@ -99,13 +99,12 @@ class VonMises(ExponentialFamily):
         angles = np.where(abs(angles) > np.pi + 1e-15, _wrapped(angles), angles)
         return _mass(-np.pi - mean, angles[:, None] - mean, kappa)
 
-    def tails(
+    def mixed_tails(
         self, params: Params, weights: Floats, values: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
-        """Return the mass beyond each value in a mixture, and whether that is its upper tail.
+        """A circle has no ends, so it is cut opposite the mixture's mean direction.
 
-        A circle has no ends, so it is cut opposite the mixture's mean direction. A value that lies
-        on the cut has been rounded, and is placed in the middle of its last half degree.
+        A value on the cut has been rounded, and is placed in the middle of its last half degree.
         """
         mean, kappa = self._in_radians(params)
         centre = np.angle(weights @ (_resultant(kappa) * np.exp(1j * mean)))
@@ -119,6 +118,18 @@ class VonMises(ExponentialFamily):
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
         mean, kappa = (per_column(params, name) for name in self.domains)
         return for_rows(inputs, mean, 1 - _resultant(kappa))
+
+    def mixed_moments(
+        self, weights: Floats, means: Floats, spreads: Floats
+    ) -> tuple[Floats, Floats]:
+        resultant = (weights * (1 - spreads) * np.exp(1j * means * self.unit)).sum(axis=1)
+        return np.angle(resultant) / self.unit, 1 - abs(resultant)
+
+    def quantile_bounds(
+        self, mean: Floats, variance: Floats, level: float
+    ) -> tuple[Floats, Floats]:
+        half_turn = np.full_like(mean, np.pi / self.unit)
+        return -half_turn, half_turn
 
     def __repr__(self) -> str:
         return "VonMises(degrees=True)" if self.degrees else "VonMises()"

@@ -25,12 +25,13 @@ from dagmm.families import (
     unflatten,
 )
 from dagmm.families.constraints import components
-from dagmm.families.predictor import SCALING
+from dagmm.families.predictor import ORIGIN, SCALING
 from dagmm.families.table import TableFamily, proportions
 from dagmm.graph import Factor
 from dagmm.support.arrays import Floats, Ints
 
 _TABLE = TableFamily()
+_ROUNDING = 1e-6  # relative; an update that is found numerically keeps a tie only so well
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Bundle:
     """Factors that share parameters, with their configurations laid end to end.
 
     Where a factor has fewer real parents than the first, its arrays are padded with frozen zeros,
-    and its `mean` serves as an `intercept`.
+    and a parameter with no predictor behind it serves as the intercept.
 
     Attributes:
         shapes: each factor's parameter shapes, the leading axes included.
@@ -50,11 +51,12 @@ class Bundle:
     shapes: Mapping[Factor, Mapping[str, tuple[int, ...]]]
     leading: Mapping[Factor, tuple[int, ...]]
     constraints: Constraints = field(default_factory=Constraints)
-    prior: Prior = Prior(np.zeros(1), None)  # noqa: RUF009
+    prior: Prior = Prior(np.zeros(1))  # noqa: RUF009
     scaling: Params = field(default_factory=dict)
 
     @cached_property
     def spans(self) -> dict[Factor, slice]:
+        """Where each factor's configurations lie."""
         ends = accumulate((prod(shape) for shape in self.leading.values()), initial=0)
         return {f: slice(*span) for f, span in zip(self.leading, pairwise(ends), strict=True)}
 
@@ -62,22 +64,32 @@ class Bundle:
     def count(self) -> int:
         return sum(prod(shape) for shape in self.leading.values())
 
-    @property
+    @cached_property
     def first(self) -> Factor:
+        """The factor with the most real parents, whose parameters name the bundle's."""
         return next(iter(self.leading))
 
     def gather(self, params: Mapping[Factor, Params], fill: float = 0) -> dict[str, Floats]:
         """Return the bundle's flat parameters."""
-        flat = {f: flatten(params[f], shape) for f, shape in self.leading.items()}
-        if len(flat) == 1:
-            return flat[self.first]
-        for arrays in flat.values():
-            if "mean" in arrays and "intercept" in self.shapes[self.first]:
-                arrays["intercept"] = arrays.pop("mean")
-        joined = self._join(flat, fill)
-        return joined | {
-            n: self.scaling[n].repeat(self.count, 0) for n in self.scaling if n in joined
+        if len(self.leading) == 1:
+            ((factor, leading),) = self.leading.items()
+            return flatten(params[factor], leading)
+        flat = {
+            factor: {self.name_of(name): a for name, a in flatten(params[factor], leading).items()}
+            for factor, leading in self.leading.items()
         }
+        joined = self._join(flat, fill)
+        return joined | {n: a.repeat(self.count, 0) for n, a in self.scaling.items() if n in joined}
+
+    def stack(self, arrays: Mapping[Factor, np.ndarray]) -> np.ndarray:
+        """Lay one array of each factor end to end, with a single axis of configurations."""
+        flat = [arrays[f].reshape(-1, *arrays[f].shape[len(s) :]) for f, s in self.leading.items()]
+        return np.concatenate(flat)
+
+    def name_of(self, name: str) -> str:
+        """Return the bundle's name for a parameter of one of its factors."""
+        predictor = self.family.predictor
+        return predictor.level(self.shapes[self.first]) if name == predictor.parameter else name
 
     def statistics(self, found: Mapping[Factor, Statistics], params: Params) -> Statistics | None:
         """Return the bundle's flat statistics, or None if the data reached none of its factors."""
@@ -87,7 +99,7 @@ class Bundle:
             if factor in found
         }
         if len(self.leading) == 1 or not flat:
-            return flat.get(self.first)
+            return next(iter(flat.values()), None)
         if self.first not in flat and self.scaling:  # the widest factor's statistics set the shapes
             flat[self.first] = self._nothing(params)
         return self._join(flat, 0)
@@ -95,21 +107,19 @@ class Bundle:
     def scatter(self, flat: Params) -> dict[Factor, dict[str, Floats]]:
         """Return each factor's own parameters, with its scaling."""
         result = {}
-        for factor, leading in self.leading.items():
-            own = {}
-            for name, shape in self.shapes[factor].items():
-                array = flat[name if name in flat else "intercept"][self.spans[factor]]
-                if array.size != prod(shape):
-                    array = array[(slice(None), *map(slice, shape[len(leading) :]))]
-                own[name] = array.reshape(shape)
-            result[factor] = own | self.scaling_of(factor)
+        for factor, shapes in self.shapes.items():
+            own = flat if len(self.shapes) == 1 else self._cut(flat, factor)
+            result[factor] = {name: own[name].reshape(shape) for name, shape in shapes.items()}
+            if self.scaling:
+                result[factor] |= self.scaling_of(factor)
         return result
 
     def scaling_of(self, factor: Factor) -> dict[str, Floats]:
-        shapes, leading = self.shapes[factor], self.leading[factor]
-        if not self.scaling or ("slope" not in shapes and len(self.leading) > 1):
+        """Return the scaling of a factor's own real parents, repeated for its configurations."""
+        slope, leading = self.shapes[factor].get(self.family.predictor.slope), self.leading[factor]
+        if not slope and len(self.leading) > 1:
             return {}
-        width = shapes["slope"][-1] if "slope" in shapes else None
+        width = slope[-1] if slope else None
         rows = {name: row[:, :width].repeat(prod(leading), 0) for name, row in self.scaling.items()}
         return unflatten(rows, leading)
 
@@ -130,23 +140,36 @@ class Bundle:
     def check_constraints(self, new: Params, old: Params) -> None:
         """Refuse an update that moved a frozen entry or broke a tie, as a user's family might."""
         rules = self.constraints
-        for name in () if self.family.discrete else filter(rules.touch, new):
+        if self.family.discrete or not (rules.leaders or rules.frozen):
+            return
+        for name in filter(rules.touch, new):
             kept = rules.keep(name, new[name][rules.leaders.get(name, slice(None))], old[name])
-            if (abs(kept - new[name]) > 1e-6 * (abs(kept) + abs(old[name])).max()).any():
+            if (abs(kept - new[name]) > _ROUNDING * (abs(kept) + abs(old[name])).max()).any():
                 raise Unsupported(
                     f"{type(self.family).__name__}.update ignores that {name!r} of {self.first} "
                     "is tied or frozen. Pass its statistics through constraints.pool, and its "
                     "result through constraints.keep."
                 )
 
+    def _cut(self, flat: Params, factor: Factor) -> dict[str, Floats]:
+        """Return a factor's configurations, without their padding."""
+        span, axes = self.spans[factor], len(self.leading[factor])
+        return {
+            name: flat[self.name_of(name)][(span, *map(slice, shape[axes:]))]
+            for name, shape in self.shapes[factor].items()
+        }
+
     def _nothing(self, params: Params) -> Statistics:
+        """Return the first factor's statistics of no data."""
         own = {name: array[self.spans[self.first]] for name, array in params.items()}
-        labels = own["intercept"].shape if self.family.discrete else own["intercept"].shape[:1]
+        count, labels = prod(self.leading[self.first]), len(self.family.labels or ())
         values = np.zeros((1, prod(self.family.value_shape or ())))
-        inputs, weights = self.scaling["origin"], np.zeros((1, *labels))
+        inputs = self.scaling[ORIGIN]
+        weights = np.zeros((1, count, labels) if self.family.discrete else (1, count))
         return self.family.statistics(self.family.prepare(own), values, inputs, weights)
 
     def _join(self, flat: Mapping[Factor, Params], fill: float) -> dict[str, Floats]:
+        """Lay the factors' arrays end to end, with `fill` where one is narrower or absent."""
         joined = {}
         for name in dict.fromkeys(name for arrays in flat.values() for name in arrays):
             present = {factor: arrays[name] for factor, arrays in flat.items() if name in arrays}
@@ -161,14 +184,27 @@ class Bundle:
 def make_bundles(definition: Definition, factors: Iterable[Factor] | None = None) -> list[Bundle]:
     """Group the factors that have parameters of their own, and work out their constraints."""
     chosen = tuple(definition.template.factors if factors is None else factors)
-    if (key := ("bundles", chosen)) not in definition.memo:
+    key = (Bundle, chosen)
+    if (bundles := definition.structure.get(key, definition.memo.get(key))) is None:
         groups: dict[Factor, tuple[Factor, ...]]
         groups = {factor: (factor,) for factor in chosen if factor not in definition.stationary}
         for tie in definition.ties:
             merged = tuple(dict.fromkeys(f for tied in tie.factors for f in groups.get(tied, ())))
             groups |= dict.fromkeys(merged, merged)
-        definition.memo[key] = [_bundle(definition, g) for g in dict.fromkeys(groups.values())]
-    return definition.memo[key]
+        bundles = [_bundle(definition, group) for group in dict.fromkeys(groups.values())]
+        reads_values = any(bundle.family.ruled_out({}) for bundle in bundles)
+        (definition.memo if reads_values else definition.structure)[key] = bundles
+    return bundles
+
+
+def possible_labels(definition: Definition, factor: Factor) -> np.ndarray:
+    """Return a discrete factor's support, less the labels that its parameters rule out."""
+    possible = definition.support(factor)
+    if not definition.is_table(factor):
+        family = definition.families[factor.name]
+        for mask in family.ruled_out(definition.params.get(factor, {})).values():
+            possible = possible & ~mask
+    return possible
 
 
 def assemble(definition: Definition, updates: Mapping[Factor, Params]) -> Definition:
@@ -195,29 +231,28 @@ def finished(definition: Definition) -> Definition:
     }
     for arrays in params.values():
         for array in arrays.values():
-            array.flags.writeable = False
+            array.setflags(write=False)
     return definition.with_params(params)
 
 
 def _bundle(definition: Definition, group: tuple[Factor, ...]) -> Bundle:
     factors = sorted(group, key=lambda f: (-definition.n_inputs(f), not f.repeats))
     families = [_TABLE if definition.is_table(f) else definition.families[f.name] for f in factors]
-    if len({(type(family), str(family.shapes(0))) for family in families}) > 1:
+    if len(group) > 1 and len({(type(family), str(family.shapes(0))) for family in families}) > 1:
         raise Unsupported(f"{factors} are tied, but their families differ. Declare them alike.")
     bundle = Bundle(
         families[0],
         {factor: expected_shapes(definition, factor) for factor in factors},
         {factor: definition.leading_shape(factor) for factor in factors},
     )
-    leaders = {name: _leaders(definition, bundle, name) for name in bundle.shapes[bundle.first]}
+    names = bundle.shapes[bundle.first] if definition.ties else ()
+    leaders = {name: _leaders(definition, bundle, name) for name in names}
     tied = Constraints({name: found for name, found in leaders.items() if found is not None})
     masks = bundle.gather({factor: _frozen(definition, bundle, factor) for factor in factors}, True)
-    frozen = {name: tied.pool(name, mask) > 0 for name, mask in masks.items() if mask.any()}
+    frozen = {n: tied.pool(n, mask) > 0 for n, mask in masks.items() if np.count_nonzero(mask)}
     if bundle.family.discrete and bundle.family is not _TABLE:
-        absent = bundle.gather({f: {"labels": _ruled_out(definition, f)} for f in factors})[
-            "labels"
-        ]
-        frozen = _with_reference(masks | frozen, absent)
+        absent = ~bundle.stack({factor: possible_labels(definition, factor) for factor in factors})
+        frozen = bundle.family.predictor.anchored(masks | frozen, absent)
     for name, mask in frozen.items():
         if (
             bundle.family.domains[name] is Domain.COVARIANCE
@@ -230,15 +265,12 @@ def _bundle(definition: Definition, group: tuple[Factor, ...]) -> Bundle:
 
 
 def _leaders(definition: Definition, bundle: Bundle, name: str) -> Ints | None:
+    """Return the first configuration that shares each one's value of a parameter, if it is tied."""
     partitions: list[Ints] = []
     for tie in definition.ties:
         members = [f for f in tie.factors if f in bundle.leading]
-        own = (
-            "mean"
-            if name == "intercept" and members and "mean" in bundle.shapes[members[0]]
-            else name
-        )
-        if not members or tie.parameter not in (None, own) or own not in bundle.shapes[members[0]]:
+        own = [n for f in members[:1] for n in bundle.shapes[f] if bundle.name_of(n) == name]
+        if not own or tie.parameter not in (None, *own):
             continue
         groups = np.arange(bundle.count)
         first = groups[bundle.spans[members[0]]]
@@ -255,29 +287,15 @@ def _leaders(definition: Definition, bundle: Bundle, name: str) -> Ints | None:
 
 def _frozen(definition: Definition, bundle: Bundle, factor: Factor) -> Params:
     """Return masks of what the user froze, and of the structural zeros."""
-    masks = {
-        name: np.broadcast_to(definition.frozen.get((factor, name), False), shape).copy()
-        for name, shape in bundle.shapes[factor].items()
-    }
-    current = definition.params.get(factor, {})
-    if bundle.family.discrete:
+    masks = {name: np.zeros(shape, bool) for name, shape in bundle.shapes[factor].items()}
+    family = bundle.family
+    if family.discrete:
+        absent = ~possible_labels(definition, factor)
         for mask in masks.values():
-            mask[_ruled_out(definition, factor)] = True
-    elif "weight" in current:
-        masks["weight"] |= current["weight"] == 0
+            mask[absent] = True
+    else:
+        for name, mask in family.ruled_out(definition.params.get(factor, {})).items():
+            masks[name] |= mask
+    for name in masks if definition.frozen else ():
+        masks[name] |= definition.frozen.get((factor, name), False)
     return masks
-
-
-def _ruled_out(definition: Definition, factor: Factor) -> np.ndarray:
-    intercept = definition.params.get(factor, {}).get("intercept", 0)
-    return ~definition.support(factor) | np.isneginf(intercept)
-
-
-def _with_reference(frozen: Mapping[str, np.ndarray], absent: np.ndarray) -> dict[str, np.ndarray]:
-    """Hold one label of a logit still, as adding the same to every score changes nothing."""
-    result = {}
-    for name, ruled_out in ("intercept", absent), ("slope", absent[..., None]):
-        mask = frozen[name]
-        anchored = (mask & ~ruled_out).any(1, keepdims=True)
-        result[name] = mask | (((~mask).cumsum(1) == 1) & ~anchored)
-    return result

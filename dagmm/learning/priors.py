@@ -13,10 +13,10 @@ from dagmm.data.dataset import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.errors import DataError
 from dagmm.families import Params, Prior
-from dagmm.families.predictor import scaling
-from dagmm.families.spread import FAR, check_sizes, drawn_in
+from dagmm.families.predictor import ORIGIN, UNIT, scaling
+from dagmm.families.spread import FAR, MAX_SIZE, NO_SURVEY, Survey, check_sizes, drawn_in
 from dagmm.graph import Factor
-from dagmm.learning.bundles import Bundle
+from dagmm.learning.bundles import Bundle, possible_labels
 from dagmm.learning.rows import Positions
 from dagmm.learning.source import Source, choose_excerpt
 from dagmm.support.arrays import Floats
@@ -25,8 +25,8 @@ DEFAULT_WEIGHT = 0.1
 """Pseudo-observations for each configuration of the parents; a table shares them among a row."""
 SCARCE_WEIGHT = 1.0
 """The same for a real factor with too few rows to show its own spread, such as a first value."""
-_SAMPLE_ROWS = 1_000
-_ENOUGH_ROWS = 10
+_SAMPLE_ROWS = 1_000  # they give a scale to within about a fifth, which is all a prior needs
+_ENOUGH_ROWS = 10  # for each configuration; a variance from fewer may be out by half
 _FARTHEST_INPUT = 1e6  # deviations; beyond this, one row shortens a logit's steps to nothing
 
 
@@ -45,31 +45,26 @@ def with_priors(
         source.map(_check_extremes, definition, {factor: own[1] for factor, own in surveys.items()})
     result = []
     for bundle in bundles:
-        summary, own_scaling, scarce = surveys.get(bundle.first, (None, {}, ()))
-        weights = {
-            factor: {"": _weight(definition, factor, given.get(factor), factor in scarce)}
-            for factor in bundle.leading
-        }
-        for factor in weights:
-            if catch_all and definition.is_table(factor):
-                weights[factor][""] += _catch_all(definition, source, factor)
-        weight = bundle.gather(weights)[""]
+        survey, own_scaling, scarce = surveys.get(bundle.first, (NO_SURVEY, {}, ()))
+        weights = {f: _weight(definition, f, given.get(f), f in scarce) for f in bundle.leading}
+        for factor in weights if catch_all and bundle.first not in surveys else ():
+            if getattr(definition.families[factor.name], "unknown", None) is not None:
+                weights[factor] += _catch_all(definition, source, factor)
+        weight = bundle.stack(weights)
         # Configurations that share everything share one prior.
         if bundle.constraints.leaders:
             names, ones = bundle.shapes[bundle.first], np.ones(bundle.count)
             weight = (weight.T / np.min([bundle.constraints.pool(n, ones) for n in names], 0)).T
-        result.append(replace(bundle, prior=Prior(weight, summary), scaling=own_scaling))
+        result.append(replace(bundle, prior=Prior(weight, survey), scaling=own_scaling))
     return result
 
 
 def _weight(definition: Definition, factor: Factor, given: Floats | None, scarce: bool) -> Floats:
+    """Return the pseudo-observations of each configuration, or of each entry of a table."""
     if not definition.families[factor.name].discrete:
         default = SCARCE_WEIGHT if scarce else DEFAULT_WEIGHT
         return np.full(definition.leading_shape(factor), default if given is None else given)
-    possible = definition.support(factor)
-    current = definition.params.get(factor, {})
-    if "intercept" in current:
-        possible = possible & (current["intercept"] > -np.inf)
+    possible = possible_labels(definition, factor)
     if (factor, "table") in definition.frozen:
         possible = possible & ~definition.frozen[factor, "table"]
     if given is None:
@@ -79,14 +74,12 @@ def _weight(definition: Definition, factor: Factor, given: Floats | None, scarce
 
 def _survey(
     dataset: Dataset, definition: Definition, bundles: list[Bundle]
-) -> dict[Factor, tuple[Any, Params, list[Factor]]]:
-    """Return each bundle's summary, its scaling, and those of its factors that have few rows."""
+) -> dict[Factor, tuple[Survey, Params, list[Factor]]]:
+    """Return each bundle's survey, its scaling, and those of its factors that have few rows."""
     positions, surveys = Positions(definition, dataset), {}
     for bundle in bundles:
-        first, rows = (
-            bundle.first,
-            {factor: positions.governed(factor) for factor in bundle.leading},
-        )
+        first = bundle.first
+        rows = {factor: positions.governed(factor) for factor in bundle.leading}
         scarce = [f for f in rows if len(rows[f]) < _ENOUGH_ROWS * prod(bundle.leading[f])]
         if first.name not in dataset.columns and not bundle.family.discrete:
             width = prod(bundle.family.value_shape or ())
@@ -96,9 +89,9 @@ def _survey(
             if len(values) < _ENOUGH_ROWS or (first in scarce and not first.repeats):
                 _, values, inputs = positions.sample(first, np.arange(dataset.rows), _SAMPLE_ROWS)
         count = 1 if first in scarce and not first.repeats else prod(bundle.leading[first])
-        summary = bundle.family.summarize(values, inputs, count)
+        survey = Survey(values, inputs, count, bundle.family.summarize)
         own_scaling = scaling(drawn_in(inputs, FAR), 1) if inputs.shape[1] else {}
-        surveys[first] = summary, own_scaling, [factor for factor in scarce if not factor.repeats]
+        surveys[first] = survey, own_scaling, [factor for factor in scarce if not factor.repeats]
     return surveys
 
 
@@ -109,12 +102,13 @@ def _check_extremes(
     for name in dataset.columns.keys() & definition.template.modelled:
         if (column := dataset.columns[name]).ndim == 2:
             ends = [extreme.reduce(column, axis=None, initial=0) for extreme in (np.fmin, np.fmax)]
-            check_sizes(np.array([*ends, 1.0])[:, None])
+            if max(map(abs, ends)) > MAX_SIZE:
+                check_sizes(np.array(ends)[:, None])
     for factor, own in scalings.items():
         if definition.families[factor.name].discrete:
             positions = Positions(definition, dataset)
             rows, _, inputs = positions.sample(factor, positions.governed(factor))
-            if (far := abs(inputs - own["origin"]) > _FARTHEST_INPUT * own["unit"]).any():
+            if (far := abs(inputs - own[ORIGIN]) > _FARTHEST_INPUT * own[UNIT]).any():
                 raise DataError(
                     f"A real parent of {factor} is {inputs[far][0]:.6g} for "
                     f"{dataset.locate(rows[far.any(1)][0])}, over a million deviations from its "
@@ -127,11 +121,8 @@ def _catch_all(definition: Definition, source: Source, factor: Factor) -> Floats
 
     That is Good and Turing's estimate of how often the next value is a new one.
     """
-    family = definition.families[factor.name]
-    unknown = getattr(family, "unknown", None)
-    if unknown is None:
-        return 0.0
-    labels = family.labels or ()
+    family: Any = definition.families[factor.name]
+    labels, unknown = family.labels, family.unknown
     seen = np.sum(source.map(_frequencies, factor.name, len(labels)), axis=0)
     if seen[labels.index(unknown)]:
         return 0.0
@@ -143,6 +134,7 @@ def _catch_all(definition: Definition, source: Source, factor: Factor) -> Floats
 
 
 def _frequencies(dataset: Dataset, name: str, size: int) -> Any:
+    """Count how often each label of a variable is seen."""
     codes = dataset.columns.get(name, np.array([MISSING]))
     return np.bincount(codes[codes != MISSING], minlength=size)
 

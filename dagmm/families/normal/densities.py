@@ -14,21 +14,23 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.families import predictor
-from dagmm.families.base import Expansion, Params, Statistics
+from dagmm.families.base import Expansion, Statistics
+from dagmm.families.domains import Params
+from dagmm.families.predictor import Predictor, design
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
 
 LOG_2PI = float(np.log(2 * np.pi))
 # The expanded square is out by about 1e-16 times its largest term, so this keeps 1e-10.
 _LARGEST_TERM = 3e5
-_CACHED_ENTRIES = 2**16
+_CACHED_ENTRIES = 2**16  # half a megabyte, which a core's second cache holds
+_FEWEST_ROWS = 128  # with fewer in a piece, NumPy's cost for each call would outweigh the cache
 _MOST_COMPILED_FEATURES = 128  # past this, BLAS is as fast
 
 
 def pieces(rows: int, width: int) -> Iterator[slice]:
     """Cut the rows so that a (width, rows) array stays in the processor's cache."""
-    step = max(_CACHED_ENTRIES // width, 128)
+    step = max(_CACHED_ENTRIES // width, _FEWEST_ROWS)
     return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 
@@ -40,20 +42,18 @@ class Normals:
         cov, precision: (C, D, D) if `full`, else their diagonals.
     """
 
-    def __init__(self, params: Params, level: Floats, cov: Floats) -> None:
-        self.params, self.level, self.cov, self.full = params, level, cov, cov.ndim == 3
-        count, size = level.shape
-        self.slope = params["slope"].reshape(count * size, -1) if "slope" in params else None
+    def __init__(self, predictor: Predictor, params: Params, level: Floats, cov: Floats) -> None:
+        self.predictor, self.params, self.level, self.cov = predictor, params, level, cov
+        self.full, self.width = cov.ndim == 3, level.size
         if self.full:
             deviation = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))[:, None]
             root = np.linalg.cholesky(cov / deviation / deviation.mT)
             self.whiten = np.linalg.inv(root) / deviation
             self.precision = self.whiten.mT @ self.whiten
-            log_det = 2 * np.log(np.diagonal(root, axis1=1, axis2=2) * deviation[:, 0]).sum(1)
+            logs = 2 * np.log(np.diagonal(root, axis1=1, axis2=2) * deviation[:, 0])
         else:
-            self.whiten, self.precision, log_det = cov**-0.5, 1 / cov, np.log(cov).sum(1)
-        self.log_peak = -0.5 * (log_det + size * LOG_2PI)
-        self.width = level.size
+            self.precision, logs = np.reciprocal(cov), np.log(cov)
+        self.log_peak = -0.5 * np.add.reduce(logs, 1, initial=level.shape[1] * LOG_2PI)
 
     def by_row(self, values: Floats, inputs: Floats) -> Floats:
         """Return log densities as (rows, C)."""
@@ -65,7 +65,7 @@ class Normals:
     def log_density(self, values: Floats, inputs: Floats) -> Floats:
         """Return log densities as (C, rows)."""
         residuals, correction, _ = self._residuals(values, inputs, None)
-        white = self.whiten @ residuals if self.full else self.whiten[..., None] * residuals
+        white = self.whiten @ residuals if self.full else self.cov[..., None] ** -0.5 * residuals
         return np.einsum("cdn,cdn->cn", white, white) * -0.5 + (self.log_peak[:, None] + correction)
 
     def exact_log_density(self, values: Floats, inputs: Floats) -> Floats:
@@ -76,11 +76,11 @@ class Normals:
         """
         residuals, correction, _ = self._residuals(values, inputs, None)
         lost = _rounding(values.T, -self.level[..., None])
-        if self.slope is not None:
-            fitted = (self.slope @ inputs.T).reshape(residuals.shape)
+        if inputs.shape[1]:
+            fitted = self.predictor.trend(self.params, inputs)
             lost += _rounding(values.T - self.level[..., None], -fitted)
         fraction, exponent = np.frexp(residuals)
-        leading = np.ldexp(np.rint(fraction * 2**26), exponent - 26)
+        leading = np.ldexp(np.rint(fraction * 2**26), exponent - 26)  # half of the bits
         parts = leading, residuals - leading, np.nan_to_num(lost)
         size = self.level.shape[1]
         pairs = np.ndindex(size, size) if self.full else zip(range(size), range(size), strict=True)
@@ -99,16 +99,17 @@ class Normals:
         """
         weights = np.ascontiguousarray(weights)
         residuals, _, unseen = self._residuals(values, inputs, weights)
-        design = predictor.design(self.params, inputs)
+        rows = design(self.params, inputs)
         weighted = residuals * weights[:, None]
         squares = weighted @ residuals.mT if self.full else np.vecdot(weighted, residuals)
         return {
-            "zz": (weights[:, None] * design) @ design.T,
-            "rz": weighted @ design.T,
+            "zz": (weights[:, None] * rows) @ rows.T,
+            "rz": weighted @ rows.T,
             "rr": squares + unseen,
         }
 
     def expansion(self) -> Expansion | None:
+        """Return the form that an engine can compile, if there is one."""
         return None
 
     def _residuals(
@@ -120,8 +121,8 @@ class Normals:
         weighted sum of the gaps' own covariances.
         """
         residuals = np.ascontiguousarray(values.T) - self.level[..., None]
-        if self.slope is not None:
-            residuals -= (self.slope @ inputs.T).reshape(residuals.shape)
+        if inputs.shape[1]:
+            residuals -= self.predictor.trend(self.params, inputs)
         if not has_gaps(values):
             return residuals, 0.0, 0.0
         gaps = np.isnan(values)
@@ -147,11 +148,11 @@ class Normals:
 class ExpandedNormals(Normals):
     """Log density as natural parameters times the features 1, x and x x', about one centre."""
 
-    def __init__(self, params: Params, level: Floats, cov: Floats) -> None:
-        super().__init__(params, level, cov)
+    def __init__(self, predictor: Predictor, params: Params, level: Floats, cov: Floats) -> None:
+        super().__init__(predictor, params, level, cov)
         size = level.shape[1]
         weight = np.diagonal(self.precision, axis1=1, axis2=2) if self.full else self.precision
-        self.centre = (level * weight).sum(0) / weight.sum(0)
+        self.centre = np.add.reduce(level * weight) / np.add.reduce(weight)
         self.offset = offset = level - self.centre
         if self.full:
             self.pairs = left, right = _pairs(size, True)[:, 1 + size :] - 1
@@ -159,12 +160,13 @@ class ExpandedNormals(Normals):
             square = self.precision[:, left, right] * np.where(left == right, -0.5, -1)
             reach = abs(offset) + np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
             largest = np.einsum("ci,cij,cj->c", reach, abs(self.precision), reach)
+            distance = np.vecdot(pull, offset)
         else:
             pull, square = self.precision * offset, -0.5 * self.precision
-            largest = np.vecdot(pull, offset)
-        constant = self.log_peak - 0.5 * np.vecdot(pull, offset)
+            distance = largest = np.vecdot(pull, offset)
+        constant = self.log_peak - 0.5 * distance
         self.natural = np.concatenate([constant[None], pull.T, square.T])
-        self.accurate = bool(largest.max() < _LARGEST_TERM)
+        self.accurate = bool(np.maximum.reduce(largest) < _LARGEST_TERM)
         if self.accurate:
             self.width = len(self.natural)
 
@@ -193,16 +195,17 @@ class ExpandedNormals(Normals):
             self.centre,
             _pairs(len(self.centre), self.full),
             self.natural.T[:, None],
-            lambda sums: self._moments(sums.reshape(-1, self.width).copy()),
+            lambda sums: self._moments(sums.reshape(-1, self.width)),
         )
 
     def _moments(self, sums: Floats) -> Statistics:
+        """Turn weighted sums of the features into moments about each configuration's mean."""
         offset, size = self.offset, len(self.centre)
         count, first, second = sums[:, :1], sums[:, 1 : 1 + size], sums[:, 1 + size :]
         own = first - count * offset
         if self.full:
             left, right = self.pairs
-            second -= offset[:, left] * first[:, right] + own[:, left] * offset[:, right]
+            second = second - (offset[:, left] * first[:, right] + own[:, left] * offset[:, right])
             squares = np.empty_like(self.cov)
             squares[:, left, right] = squares[:, right, left] = second
         else:
@@ -242,11 +245,14 @@ def _pairs(size: int, full: bool) -> Ints:
 
 
 def has_gaps(values: Floats) -> bool:
+    """Tell whether any entry is missing. A family is never handed a row that is all gaps."""
     return values.shape[1] > 1 and bool(np.isnan(values).any())
 
 
-def normals(params: Params, level: Floats, cov: Floats) -> Normals:
+def normals(predictor: Predictor, params: Params, cov: Floats) -> Normals:
     """Return the faster way to evaluate these distributions."""
+    level = predictor.levels(params)
     count, size = level.shape
     few_wide = cov.ndim == 3 and size > 6 * count  # the features would outnumber the residuals
-    return (Normals if "slope" in params or few_wide else ExpandedNormals)(params, level, cov)
+    kind = Normals if predictor.slope in params or few_wide else ExpandedNormals
+    return kind(predictor, params, level, cov)

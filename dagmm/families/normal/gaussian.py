@@ -8,28 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dagmm.errors import FormulaError, ParameterError
-from dagmm.families import predictor
-from dagmm.families.base import (
-    Expansion,
-    Family,
-    Params,
-    Prior,
-    Shapes,
-    Statistics,
-    column_names,
-    total,
-)
+from dagmm.families.base import Expansion, Family, Prior, Statistics, column_names, total
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import NO_WEIGHT, Domain, Params, Shapes
 from dagmm.families.normal.densities import Normals, normals, pieces
+from dagmm.families.predictor import scaling
 from dagmm.families.spread import Spread, fill_gaps, spread, unexplained
-from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats, Ints
 
 COVARIANCES = ("diag", "full", "spherical")
-NO_WEIGHT = 1e-250
 _NARROW = 0.1  # of the typical variance; the default prior would resist anything less
 _LUCKY_ROWS = 3  # for each parameter: about the most that chance puts on one line
+_AT_FLOOR = 1.001  # times the floor: rounding keeps a floored variance from being exactly on it
+_ZERO_FLOOR = 1e-6  # of the default floor, for min_variance=0: a density needs some variance
 _ROUNDING = 1e-10  # the error of a sum of squares, relative to it or to its variance
 
 
@@ -70,9 +61,7 @@ class Gaussian(Family):
     def shapes(self, n_inputs: int) -> Shapes:
         shape = self.value_shape or ()
         cov = {"diag": shape, "full": shape * 2, "spherical": ()}[self.covariance]
-        if n_inputs:
-            return {"intercept": shape, "slope": (*shape, n_inputs), "cov": cov}
-        return {"mean": shape, "cov": cov}
+        return self.predictor.shapes(shape, n_inputs) | {"cov": cov}
 
     def random(self, count: int, n_inputs: int, rng: np.random.Generator) -> Params:
         params = dict(super().random(count, n_inputs, rng))
@@ -81,7 +70,7 @@ class Gaussian(Family):
         return params
 
     def prepare(self, params: Params) -> Normals:
-        return normals(params, *self._canonical(params))
+        return normals(self.predictor, params, self._cov(params))
 
     def log_density(self, prepared: Normals, values: Floats, inputs: Floats) -> Floats:
         return prepared.by_row(values, inputs)
@@ -95,11 +84,7 @@ class Gaussian(Family):
     def sample(
         self, params: Params, configurations: Ints, inputs: Floats, rng: np.random.Generator
     ) -> Floats:
-        level, cov = self._canonical(params)
-        means = level[configurations]
-        if "slope" in params:
-            slope = params["slope"].reshape(*level.shape, -1)
-            means += np.einsum("ndr,nr->nd", slope[configurations], inputs)
+        means, cov = self.predictor.predict_each(params, configurations, inputs), self._cov(params)
         noise = rng.standard_normal(means.shape)
         if not self._full:
             return means + noise * np.sqrt(cov)[configurations]
@@ -119,11 +104,8 @@ class Gaussian(Family):
         return self.cdf(mirrored, -values, inputs)
 
     def moments(self, params: Params, inputs: Floats) -> tuple[Floats, Floats]:
-        level, cov = self._canonical(params)
-        mean = np.broadcast_to(level, (len(inputs), *level.shape))
-        if "slope" in params:
-            mean = mean + (inputs @ params["slope"].reshape(level.size, -1).T).reshape(mean.shape)
-        return mean, np.broadcast_to(_variances(cov), mean.shape)
+        mean = self.predictor.predict(params, inputs).transpose(2, 0, 1)
+        return mean, np.broadcast_to(_variances(self._cov(params)), mean.shape)
 
     def statistics(
         self, prepared: Normals, values: Floats, inputs: Floats, weights: Floats
@@ -143,7 +125,7 @@ class Gaussian(Family):
                 f"{len(found.floor)} columns. Give one number, or one for each column."
             )
         given = np.asarray(self.min_variance)
-        return found._replace(floor=np.where(given > 0, given, found.floor * 1e-6))
+        return found._replace(floor=np.where(given > 0, given, found.floor * _ZERO_FLOOR))
 
     def embed(self, values: Floats, inputs: Floats) -> Floats:
         return unexplained(values, inputs)
@@ -157,14 +139,12 @@ class Gaussian(Family):
         rng: np.random.Generator,
     ) -> Params:
         values, count = fill_gaps(values), weights.shape[1]
-        shapes = self.shapes(inputs.shape[1])
-        params = {name: np.zeros((count, *shape)) for name, shape in shapes.items()}
         middle = np.median(values, axis=0)
         centres = middle + weights.T @ (values - middle) / weights.sum(0)[:, None]
-        params[_level(params)] = centres.reshape(count, *(self.value_shape or ()))
-        params["cov"] += self._as_cov(np.maximum(prior.summary.variance, prior.summary.floor))
-        if inputs.shape[1]:
-            params |= predictor.scaling(inputs, count)
+        centres = centres.reshape(count, *(self.value_shape or ()))
+        params = self.predictor.constant(centres, inputs.shape[1])
+        cov = self._as_cov(np.maximum(prior.summary.variance, prior.summary.floor))
+        params |= {"cov": np.zeros((count, *self.shapes(0)["cov"])) + cov, **scaling(inputs, count)}
         statistics = self.statistics(self.prepare(params), values, inputs, weights)
         return self.update(params, statistics, prior, Constraints())
 
@@ -172,47 +152,36 @@ class Gaussian(Family):
         self, params: Params, statistics: Statistics, prior: Prior, constraints: Constraints
     ) -> Params:
         """Move the means to their best given the covariances, and then the covariances."""
-        name, (level, cov) = _level(params), self._canonical(params)
         zz, rz, rr = statistics["zz"], statistics["rz"], statistics["rr"]
-        used = zz[:, 0, 0] > NO_WEIGHT
-        if constraints.touch(name) or constraints.touch("slope"):
-            precision = np.linalg.inv(cov) if self._full else _diagonal(1 / cov)
-            curvature = np.einsum("cab,cij->caibj", precision, zz)
-            raw = predictor.newton_step(params, name, precision @ rz, curvature, constraints)
-            step = raw @ np.linalg.inv(predictor.to_raw(params, zz.shape[1])).T
-        elif name == "mean":
-            raw = step = rz / np.where(used[:, None, None], zz, np.inf)
+        cov, old, rows = self._cov(params), params["cov"], zz[:, 0, :1]
+        raw, step = self.predictor.least_squares(params, zz, rz, cov, constraints)
+        pull = rz + rz - step @ zz
+        if cov.ndim == 3:
+            scatter = rr - pull @ step.mT
+            scatter = (scatter + scatter.mT) / 2
         else:
-            step = predictor.solve(zz, rz.mT).mT
-            raw = step @ predictor.to_raw(params, zz.shape[1]).T
-        new = {name: constraints.keep(name, level + raw[..., 0], params[name])}
-        if name == "intercept":
-            slope = params["slope"] + raw[..., 1:].reshape(params["slope"].shape)
-            new["slope"] = constraints.keep("slope", slope, params["slope"])
-        half_gain = rz - step @ zz / 2
-        if self._full:
-            gain = half_gain @ step.mT
-            scatter = (rr + rr.mT) / 2 - (gain + gain.mT)
-        else:
-            scatter = rr - 2 * np.vecdot(half_gain, step)
+            scatter = rr - np.vecdot(pull, step)
         # A state that sheds or takes an outlier leaves only rounding in that difference. Too large
         # a variance is put right by the next update, where too small a one would lose likelihood.
-        doubt = _ROUNDING * (abs(_variances(rr)) + zz[:, 0, :1] * _variances(cov))
-        doubt *= _variances(scatter) < doubt
-        scatter = scatter + (_diagonal(2 * doubt) if self._full else 2 * doubt)
-        scatter, count = self._with_prior(scatter, zz[:, 0, 0], prior)
-        scatter, count = constraints.pool("cov", scatter), constraints.pool("cov", count)
-        estimate = self.floored(ratio(scatter, count), prior.summary.floor)
-        seen = constraints.pool("cov", used.astype(float)).reshape(count.shape) > 0
-        old = params["cov"]
-        estimate = np.where(seen, estimate, old.reshape(estimate.shape))
+        doubt = _ROUNDING * (abs(_variances(rr)) + rows * _variances(cov))
+        if np.count_nonzero(lost := _variances(scatter) < doubt):
+            scatter += _diagonal(2 * doubt * lost) if cov.ndim == 3 else 2 * doubt * lost
+        scatter, count = self._with_prior(scatter, rows, prior)
+        count = np.maximum(constraints.pool("cov", count), NO_WEIGHT)
+        estimate = constraints.pool("cov", scatter) / count
+        plain = cov.ndim == 2 and self.min_variance is None
+        if not (plain and np.minimum.reduce(estimate, None) > prior.survey.highest_floor):
+            estimate = self.floored(estimate, prior.summary.floor)
+        if np.count_nonzero(unseen := constraints.pool("cov", rows)[:, 0] <= NO_WEIGHT):
+            estimate[unseen] = old.reshape(estimate.shape)[unseen]
+        new = self.predictor.moved(params, raw, constraints)
         return new | {"cov": constraints.keep("cov", estimate, old)}
 
     def log_prior(self, params: Params, prior: Prior) -> float:
         """Return minus the divergence from the pseudo-observations: it has no units."""
-        _, cov = self._canonical(params)
-        target = prior.summary.variance
-        unit = np.maximum(target, prior.summary.floor)
+        cov = self._cov(params)
+        target, floor = prior.summary
+        unit = np.maximum(target, floor)
         if self._full:
             cov = cov / np.sqrt(unit) / np.sqrt(unit)[:, None]
             each = np.linalg.slogdet(cov)[1] + _variances(np.linalg.inv(cov)) @ (target / unit)
@@ -221,8 +190,8 @@ class Gaussian(Family):
         return float(-0.5 * prior.weight @ (each - len(unit)))
 
     def gradient(self, params: Params, statistics: Statistics, prior: Prior) -> Params:
-        _, cov = self._canonical(params)
-        scatter, count = self._with_prior(statistics["rr"], statistics["zz"][:, 0, 0], prior)
+        cov = self._cov(params)
+        scatter, count = self._with_prior(statistics["rr"], statistics["zz"][:, 0, :1], prior)
         if self._full:
             precision = np.linalg.inv(cov)
             pull = precision @ statistics["rz"]
@@ -230,9 +199,7 @@ class Gaussian(Family):
         else:
             pull, cov = statistics["rz"] / cov[..., None], params["cov"].reshape(scatter.shape)
             stretch = (scatter / cov - count) / cov / 2
-        level, slope = predictor.raw_gradient(params, pull)
-        found = {_level(params): level, "slope": slope, "cov": stretch}
-        return {name: found[name].reshape(params[name].shape) for name in found if name in params}
+        return self.predictor.gradient(params, pull) | {"cov": stretch.reshape(params["cov"].shape)}
 
     def counts(self, statistics: Statistics) -> Floats:
         return statistics["zz"][:, 0, 0]
@@ -241,28 +208,22 @@ class Gaussian(Family):
         return {"cov": self._as_cov(prior.summary.floor)}
 
     def units(self, params: Params, prior: Prior) -> Params:
-        name = _level(params)
-        deviation = np.sqrt(_variances(self._canonical(params)[1]))
-        units = {name: deviation.reshape(params[name].shape)}
-        if name == "intercept":
-            slope = deviation[..., None] / params["unit"][:, None]
-            units["slope"] = slope.reshape(params["slope"].shape)
-        return units
+        return self.predictor.units(params, np.sqrt(_variances(self._cov(params))))
 
     def collapsed(self, params: Params, prior: Prior) -> int:
         if self.min_variance is not None:
             return 0
-        _, cov = self._canonical(params)
+        cov = self._cov(params)
         floor = prior.summary.floor
         relative = np.linalg.eigvalsh(cov / _outer_root(floor)) if self._full else cov / floor
-        return int((relative < 1.001).sum() - len(cov) * (prior.summary.variance == 0).sum())
+        return int((relative < _AT_FLOOR).sum() - len(cov) * (prior.summary.variance == 0).sum())
 
     def windfall(self, params: Params, statistics: Statistics, prior: Prior) -> float:
         """With no prior, charge for a few rows that happen to lie very close to one mean.
 
         The charge is twice their gain, as a search has very many such sets of rows to pick from.
         """
-        variances, zz = _variances(self._canonical(params)[1]), statistics["zz"]
+        variances, zz = _variances(self._cov(params)), statistics["zz"]
         narrowness = np.log(np.maximum(_NARROW * prior.summary.variance / variances, 1)).sum(1)
         rows = np.minimum(zz[:, 0, 0], _LUCKY_ROWS * (zz.shape[1] + 1)) * (prior.weight == 0)
         return super().windfall(params, statistics, prior) + float(rows @ narrowness)
@@ -276,13 +237,13 @@ class Gaussian(Family):
     def _full(self) -> bool:
         return self.covariance == "full" and bool(self.value_shape)
 
-    def _canonical(self, params: Params) -> tuple[Floats, Floats]:
-        """Return the means or intercepts as (C, D), and the covariances as (C, D) or (C, D, D)."""
-        level, cov = params[_level(params)], params["cov"]
-        level = level.reshape(len(level), -1)
-        if self._full or cov.size == level.size:
-            return level, cov if self._full else cov.reshape(level.shape)
-        return level, np.repeat(cov[:, None], level.shape[1], axis=1)
+    def _cov(self, params: Params) -> Floats:
+        """Return the covariances as (C, D, D), or their diagonals as (C, D)."""
+        cov = params["cov"]
+        if cov.ndim > 1:
+            return cov
+        level = params[self.predictor.level(params)]
+        return cov[:, None] if level.ndim == 1 else cov[:, None].repeat(level.shape[1], 1)
 
     def _as_cov(self, variances: Floats) -> Floats:
         """Return the smallest covariance of this form that has at least these variances."""
@@ -291,13 +252,16 @@ class Gaussian(Family):
         return variances if self.covariance == "diag" and self.value_shape else variances.max()
 
     def _with_prior(self, scatter: Floats, count: Floats, prior: Prior) -> tuple[Floats, Floats]:
-        """Add the pseudo-observations; the covariance's estimate is then scatter / count."""
-        imagined, count = prior.weight[:, None] * prior.summary.variance, count + prior.weight
-        if self._full:
-            return scatter + _diagonal(imagined), count[:, None, None]
+        """Add the pseudo-observations to a count, (C, 1); the estimate is then scatter / count."""
+        if np.count_nonzero(prior.weight):
+            weight = prior.weight[:, None]
+            imagined, count = weight * prior.summary.variance, count + weight
+            scatter = scatter + (_diagonal(imagined) if scatter.ndim == 3 else imagined)
+        if scatter.ndim == 3:
+            return scatter, count[..., None]
         if self.covariance == "spherical":
-            return (scatter + imagined).sum(1, keepdims=True), count[:, None] * scatter.shape[1]
-        return scatter + imagined, count[:, None]
+            return scatter.sum(1, keepdims=True), count * scatter.shape[1]
+        return scatter, count
 
     def floored(self, cov: Floats, floor: Floats) -> Floats:
         """Return the likeliest covariance that is at least the floor in every direction."""
@@ -313,10 +277,6 @@ class Gaussian(Family):
         return cov
 
 
-def _level(params: Params) -> str:
-    return "mean" if "mean" in params else "intercept"
-
-
 def _variances(cov: Floats) -> Floats:
     return np.diagonal(cov, axis1=1, axis2=2) if cov.ndim == 3 else cov
 
@@ -326,6 +286,7 @@ def _diagonal(variances: Floats) -> Floats:
 
 
 def _outer_root(variances: Floats) -> Floats:
+    """Return the products of the deviations, by which a covariance becomes a correlation."""
     deviations = np.sqrt(variances)
     return deviations[..., None] * deviations[..., None, :]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +13,7 @@ from dagmm.errors import FormulaError
 from dagmm.families.base import (
     Expansion,
     Family,
-    Params,
     Prior,
-    Shapes,
     Statistics,
     choose,
     flatten,
@@ -24,7 +22,7 @@ from dagmm.families.base import (
 )
 from dagmm.families.clusters import cluster, standardize
 from dagmm.families.constraints import Constraints
-from dagmm.families.domains import Domain
+from dagmm.families.domains import Domain, Params, Shapes
 from dagmm.families.normal.densities import Normals, pieces
 from dagmm.families.normal.gaussian import Gaussian
 from dagmm.families.predictor import SCALING
@@ -34,6 +32,8 @@ from dagmm.support.arrays import Floats, Ints
 
 
 class Prepared(NamedTuple):
+    """The C times M components, and the logs of their weights, (C, M)."""
+
     parts: Normals
     log_weight: Floats
 
@@ -162,6 +162,7 @@ class GaussianMixture(Family):
     ) -> Params:
         """Return starting parameters, given each row's weight in each component, (rows, C, M)."""
         totals = shares.sum(2, keepdims=True)
+        # A component with no rows takes a trace of all its configuration's.
         shares = np.where(shares.any(0), shares, 1e-6 * totals / totals.sum(0))
         each = shares.reshape(len(values), -1)
         parts = self.part.initial(values, inputs, each, self._prior(prior), rng)
@@ -185,6 +186,9 @@ class GaussianMixture(Family):
         counts = statistics["zz"][..., 0, 0] + self._pseudo_counts(params, prior)
         weight = proportions("weight", params["weight"], counts, constraints)
         return {"weight": weight, **self._join(parts)}
+
+    def ruled_out(self, params: Params) -> Mapping[str, np.ndarray]:
+        return {"weight": np.equal(params.get("weight", 1), 0)}
 
     def log_prior(self, params: Params, prior: Prior) -> float:
         parts = self.part.log_prior(self._parts(params), self._prior(prior))
@@ -224,6 +228,7 @@ class GaussianMixture(Family):
         }
 
     def _join(self, arrays: Params) -> Statistics:
+        """Undo `_parts`."""
         return unflatten(arrays, (-1, self.components))
 
     def _prior(self, prior: Prior) -> Prior:

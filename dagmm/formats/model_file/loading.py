@@ -15,6 +15,7 @@ from dagmm.definition import Definition, Mask, parameters
 from dagmm.definition.declaration import declare
 from dagmm.errors import DataError, TooLarge, Unsupported
 from dagmm.families import Categorical, Family
+from dagmm.families.registry import BY_NAME
 from dagmm.formats.files import PathLike, read_bytes
 from dagmm.formats.htk.features import kind_code
 from dagmm.formats.model_file import schema
@@ -123,7 +124,7 @@ def _spell_out_masks(definition: Definition) -> None:
 
 def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> Family:
     name = record.family.rpartition(".")[2]
-    kind = own.get(name) if "." in record.family else schema.BUILT_IN.get(name)
+    kind = own.get(name) if "." in record.family else BY_NAME.get(name)
     if kind is None:
         raise Unsupported(
             f"It uses the family {show(record.family)}, which is not built in. If it is yours, "

@@ -10,6 +10,7 @@ import numpy as np
 from dagmm.definition import Definition, Tie
 from dagmm.errors import Unsupported
 from dagmm.families import Family
+from dagmm.families.registry import BY_NAME
 from dagmm.formats.files import PathLike, replacing
 from dagmm.formats.model_file import schema
 from dagmm.formats.model_file.values import dumps, encode
@@ -43,7 +44,7 @@ def to_json(model: Model) -> str:
 
 def _variable(family: Family) -> schema.VariableRecord:
     kind = type(family)
-    built_in = kind in schema.BUILT_IN.values()
+    built_in = kind in BY_NAME.values()
     return schema.VariableRecord(
         family=kind.__name__ if built_in else f"{kind.__module__}.{kind.__name__}",
         options=_options(family),

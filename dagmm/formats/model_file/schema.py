@@ -6,13 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from dagmm import families
-
 VERSION: Final = 2
-BUILT_IN = {
-    name: getattr(families, name)
-    for name in "Categorical Gamma Gaussian GaussianMixture Input Poisson VonMises".split()  # noqa: SIM905
-}
 LABEL_ARGUMENTS = ("states", "labels")
 """A family's argument of one of these names is stored as the variable's `labels`."""
 

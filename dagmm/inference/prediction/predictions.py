@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dagmm.data import Layout, Probabilities
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError, UnknownName
-from dagmm.families import Family, VonMises
+from dagmm.families import Family
 from dagmm.inference.prediction.conditionals import Conditional
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.wording import choices, show
@@ -52,13 +52,7 @@ class Prediction(ABC):
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
-        weights, means, variances = self._components()
-        if isinstance(self._family, VonMises):
-            unit = self._family.unit
-            resultant = (weights * (1 - variances) * np.exp(1j * means * unit)).sum(axis=1)
-            return np.angle(resultant) / unit, 1 - abs(resultant)
-        mean = (weights * means).sum(axis=1)
-        return mean, (weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+        return self._family.mixed_moments(*self._components())
 
     def _shaped(self, values: Floats) -> Floats:
         return values.reshape(len(values), *self._family.value_shape or ())
@@ -110,10 +104,8 @@ class ExactPrediction(Prediction):
     def _quantile(self, level: float) -> Floats:
         """Bisect over the floats in their order, which lands exactly on a count or a zero."""
         mean, variance = self._moments
-        radius = 2 * np.sqrt(variance / min(level, 1 - level))  # by Chebyshev's inequality
-        if isinstance(self._family, VonMises):
-            mean, radius = np.zeros_like(mean), np.full_like(mean, np.pi / self._family.unit)
-        low, high = (_ranks((mean + sign * radius).view(np.int64)) for sign in (-1, 1))
+        bounds = self._family.quantile_bounds(mean, variance, level)
+        low, high = (_ranks(bound.view(np.int64)) for bound in bounds)
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             values, reached = _ranks(middle).view(float), np.empty(mean.shape, bool)

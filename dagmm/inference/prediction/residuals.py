@@ -16,7 +16,6 @@ from dagmm.data import Dataset, Result
 from dagmm.definition import Definition, Mask
 from dagmm.engine import AUTO, Chain, Method
 from dagmm.errors import DataError
-from dagmm.families import VonMises
 from dagmm.graph import Ref
 from dagmm.inference.binding import bind
 from dagmm.inference.lookahead import chain_beliefs, check_summable, needs_beliefs
@@ -96,8 +95,8 @@ def _levels(
             rows = own[start : start + _BLOCK_ROWS]
             weights = each.weights(data, rows, chain.step.placed[each.factor], joint[rows])
             values, inputs = np.nan_to_num(column[rows]), each.inputs(data, rows)
-            if isinstance(each.family, VonMises):
-                levels[:, rows], upper[rows] = each.family.tails(each.params, weights, values)
+            if own_tails := each.family.mixed_tails(each.params, weights, values):
+                levels[:, rows], upper[rows] = own_tails
                 continue
             ends = np.nextafter(values, -np.inf), values
             below, upto = (each.mixed_cdf(weights, end, inputs) for end in ends)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,14 @@ class Ascent:
         self.search, self.rows = search, int(problem.source.bounds[-1])
         self.races: list[Race] = []
         self.run: Run | None = None
-        # A search on a worker draws from a copy of its generator, so later ones get their own.
-        self.seeds = np.random.SeedSequence(int(deepcopy(search.rng).integers(2**63)))
+        self.first_state = search.rng.bit_generator.state
+
+    @cached_property
+    def seeds(self) -> np.random.SeedSequence:
+        """Seeds for searches after the first, which on a worker draws from a copy of its own."""
+        rng = deepcopy(self.search.rng)
+        rng.bit_generator.state = self.first_state
+        return np.random.SeedSequence(int(rng.integers(2**63)))
 
     @property
     def latest(self) -> Run | None:
@@ -62,8 +69,8 @@ class Ascent:
         self.run = run = Run(search.definition) if given else self._best_start(resume)
         finish(run)
         # Only outputs that were set can hold states together: a search would have parted them.
-        guessed = all(factor.name in search.unknown for factor in search.definition.params)
-        if search.restarts or guessed or run.reason not in (CONVERGED, STALLED):
+        guessed = (factor.name in search.unknown for factor in search.definition.params)
+        if search.restarts or run.reason not in (CONVERGED, STALLED) or all(guessed):
             return
         arguments = run.definition, search.unknown, run.unused()
         if self.source.on_excerpt(self._excerpt(), on_saddle, *arguments):

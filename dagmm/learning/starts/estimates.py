@@ -21,8 +21,8 @@ from dagmm.learning.starts.labelling import outputs
 from dagmm.support.arguments import generator
 from dagmm.support.arrays import Floats, Ints
 
-_WEIGHT_ENTRIES = 2**21
-_SMOOTHING = 0.1
+_WEIGHT_ENTRIES = 2**21  # rows times configurations: 16 MB of weights are plenty for a start
+_SMOOTHING = 0.1  # a guess is blurred this much, as EM is slow to undo a near-certainty
 
 
 def randomize(definition: Definition, seed: Any = None) -> Definition:
@@ -109,6 +109,7 @@ def revived(definition: Definition, bundles: list[Bundle]) -> Definition:
 def _install(
     definition: Definition, bundles: list[Bundle], fresh: Mapping[Factor, Params]
 ) -> Definition:
+    """Return the definition with `fresh` parameters, made to respect ties and frozen parts."""
     updates: dict[Factor, Params] = {}
     for bundle in bundles:
         if not fresh.keys().isdisjoint(bundle.leading):
@@ -124,7 +125,8 @@ def _random(definition: Definition, factor: Factor, rng: np.random.Generator) ->
     if "table" in drawn:
         return _from_weights(definition, factor, drawn["table"])
     if family.discrete:
-        drawn["intercept"] = np.where(definition.support(factor), drawn["intercept"], -np.inf)
+        level = family.predictor.intercept
+        drawn[level] = np.where(definition.support(factor), drawn[level], -np.inf)
     return drawn
 
 
@@ -137,8 +139,8 @@ def _from_weights(definition: Definition, factor: Factor, weights: Floats) -> Pa
     with np.errstate(divide="ignore"):
         logs = np.log(table)
     reference = np.take_along_axis(logs, (table > 0).argmax(-1, keepdims=True), -1)
-    slope = np.zeros((*table.shape, definition.n_inputs(factor)))
-    return {"intercept": logs - reference, "slope": slope}
+    predictor = definition.families[factor.name].predictor
+    return predictor.constant(logs - reference, definition.n_inputs(factor))
 
 
 def _discrete(
@@ -149,10 +151,9 @@ def _discrete(
     unknown: Collection[str],
     rng: np.random.Generator,
 ) -> Params:
-    refs, possible = (
-        (*definition.discrete_parents(factor), factor.child),
-        definition.support(factor),
-    )
+    """Return a discrete factor's parameters, from blurred counts of the labels."""
+    refs = (*definition.discrete_parents(factor), factor.child)
+    possible = definition.support(factor)
     counts = positions.tally(refs, positions.governed(factor), labels) * possible
     overall = counts.reshape(-1, counts.shape[-1]).sum(0) + 1
     blur = _SMOOTHING * counts.sum(-1, keepdims=True) + counts.shape[-1] ** 0.5
@@ -188,7 +189,7 @@ def _real(
         weights = (weights[:, :, None] * member[:, None]).reshape(len(rows), -1)
     if (empty := weights.sum(0) == 0).any():
         weights[:, empty] = rng.standard_exponential((len(rows), empty.sum())) ** 4 / len(rows)
-    prior = Prior(np.full(count, _SMOOTHING), bundle.prior.summary)
+    prior = Prior(np.full(count, _SMOOTHING), bundle.prior.survey)
     family, held = bundle.family, flatten(held, leading)
     if isinstance(family, GaussianMixture) and factor.name in labels:
         shares = weights[..., None] * np.eye(family.components)[labels[factor.name][rows], None]
@@ -196,7 +197,7 @@ def _real(
     else:
         params = {**family.initial(values, inputs, weights, prior, rng), **held}
     if held:
-        scaled = params | (dict(scaling(inputs, count)) if inputs.shape[1] else {})
+        scaled = {**params, **scaling(inputs, count)}
         statistics = family.statistics(family.prepare(scaled), values, inputs, weights)
         rules = Constraints(frozen={name: np.ones(held[name].shape, bool) for name in held})
         params = {**family.update(scaled, statistics, prior, rules), **held}

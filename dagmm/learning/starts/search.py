@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, cycle, islice
 
 import numpy as np
@@ -61,7 +62,7 @@ class Search:
     polish: bool = False
     race: Race = field(default_factory=Race, init=False)
 
-    @property
+    @cached_property
     def unset(self) -> list[Factor]:
         """The factors that lack any of their parameters."""
         return [f for b in self.rules.bundles for f in b.leading if unset_names(self.definition, f)]
