@@ -67,6 +67,7 @@ def write_text(text: str, path: str | None) -> None:
 
 
 def _pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
+    """Split each NAME=VALUE that was given after a flag."""
     pairs: dict[str, str] = {}
     for text in texts:
         name, _, value = (part.strip() for part in text.partition("="))
@@ -79,6 +80,7 @@ def _pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
 
 
 def _family(name: str, declaration: str) -> Family:
+    """Return the family that the text after `--var NAME=` declares."""
     # A colon starts an option only before `word=`, so labels such as 09:30 stay whole.
     kind, *rest = re.split(r":(?=[\w-]+=)", declaration)
     options = {
@@ -113,6 +115,7 @@ def _labels(text: str) -> list[Any]:
 
 
 def _option(key: str, text: str) -> Any:
+    """Return an option's text as the number, truth value or list that it spells."""
     if key == "columns":
         return [column.strip() for column in text.split(",")]
     if key in ("labels", "start", "end") or "," in text:

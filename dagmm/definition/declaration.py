@@ -62,6 +62,7 @@ def check_table_sizes(definition: Definition) -> None:
 
 
 def _family(name: str, declared: Any) -> Family:
+    """Return a variable's family. A count, a list of labels or None makes it categorical."""
     if isinstance(declared, Family):
         return declared
     if isinstance(declared, int | np.integer | Iterable | None) and not isinstance(

@@ -26,10 +26,10 @@ from dagmm.support.arrays import Floats, Ints
 SHARES = (1e-6, 0.02, 0.2, 0.8)
 _USUAL = 0.2
 """The share that stands when nothing can be held out, or when all shares do equally well."""
-_TIE = 0.01
-_COOLING = np.geomspace(1e-4, 1, 17)
+_TIE = 0.01  # nats by which another share must beat the usual one
+_COOLING = np.geomspace(1e-4, 1, 17)  # inverse temperatures, four to a decade
 _LOG_NOISE = np.log(0.01)  # so that one odd sequence cannot decide
-_MOST_CLASSES = 16
+_MOST_CLASSES = 16  # these caps keep choosing a share cheap beside the fit itself
 _MOST_HELD = 160
 _MOST_KEPT = 32  # for each class
 

@@ -22,6 +22,7 @@ _LOG_ODDS_UNIT = 2.0  # the standard error of log odds from one toss of a fair c
 
 
 def _log_softmax(scores: Floats) -> Floats:
+    """Turn scores into log probabilities over axis 1, in place."""
     scores -= scores.max(1, keepdims=True)
     scores -= np.log(np.exp(scores).sum(1, keepdims=True))
     return scores
@@ -162,6 +163,7 @@ class Categorical(Family):
         self.end_weights()
 
     def _weights(self, weights: Mapping[Hashable, float], argument: str) -> Floats:
+        """Return weights by label as (K,). `argument` names them in a message."""
         labels = self.labels or ()
         if strangers := set(weights).difference(labels):
             raise FormulaError(
@@ -178,6 +180,7 @@ def _pseudo_observations(params: Params, prior: Prior) -> tuple[Floats, Floats]:
 
 
 def _end(end: Any) -> tuple[Hashable, ...] | dict[Hashable, float]:
+    """Check the argument `end`: labels, or weights by label."""
     labels = some_labels(end, "end")
     if not isinstance(end, Mapping):
         return labels
@@ -188,6 +191,7 @@ def _end(end: Any) -> tuple[Hashable, ...] | dict[Hashable, float]:
 
 
 def _mask(allowed: Any) -> NDArray[np.bool_] | str | None:
+    """Check the argument `allowed`, and return a mask as a read-only array."""
     if allowed is None or (isinstance(allowed, str) and allowed == LEFT_TO_RIGHT):
         return allowed
     try:

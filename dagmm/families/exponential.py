@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from dagmm.families.base import Family, Prior, Statistics, column_names
 from dagmm.families.constraints import Constraints
 from dagmm.families.domains import NO_WEIGHT, Domain, Params
-from dagmm.families.normal.densities import has_gaps
-from dagmm.families.spread import spread
+from dagmm.families.spread import has_gaps, spread
 from dagmm.families.table import ratio
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats

@@ -121,6 +121,7 @@ class Gamma(ExponentialFamily):
 
 
 def _unpack(params: Params) -> tuple[Floats, Floats, Floats]:
+    """Return the shape, the scale and the mass at zero, each (C, D)."""
     shape = per_column(params, "shape")
     zero = per_column(params, "zero") if "zero" in params else np.zeros_like(shape)
     return shape, per_column(params, "scale"), zero

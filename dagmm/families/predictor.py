@@ -26,7 +26,7 @@ _LEAST_CURVATURE = 1e-290  # the product of two inverse roots of less would over
 _POWER = 16  # a sum of such powers adds across blocks, and its root bounds the largest term
 
 
-class Move(NamedTuple):
+class Displacement(NamedTuple):
     """One change of the coefficients: in the inputs' own units, and on the design."""
 
     raw: Floats
@@ -119,7 +119,7 @@ class Predictor:
 
     def newton(
         self, params: Params, gradient: Floats, curvature: Floats, constraints: Constraints
-    ) -> Move:
+    ) -> Displacement:
         """Return the move to the top of a quadratic, within the constraints.
 
         Args:
@@ -136,14 +136,14 @@ class Predictor:
         linked, back = constraints.linked((level, self.slope), count), _to_standard(params, width)
         if _centrable(numbers):
             standard = _constrained_top(gradient, curvature, numbers, linked)
-            return Move(standard @ _to_raw(params, width).T, standard)
+            return Displacement(standard @ _to_raw(params, width).T, standard)
         curvature = np.einsum("ij,caibk,kl->cajbl", back, curvature, back, optimize=True)
         raw = _constrained_top(gradient @ back, curvature, numbers, linked)
-        return Move(raw, raw @ back.T)
+        return Displacement(raw, raw @ back.T)
 
     def least_squares(
         self, params: Params, zz: Floats, rz: Floats, cov: Floats, constraints: Constraints
-    ) -> Move:
+    ) -> Displacement:
         """Return Newton's move where all rows have one covariance, (C, D) or (C, D, D).
 
         It needs only weighted sums of products of the design z and the residuals r, or their
@@ -156,11 +156,11 @@ class Predictor:
             return self.newton(params, precision @ rz, curvature, constraints)
         if self.slope not in params:
             shift = rz / np.where(zz > NO_WEIGHT, zz, np.inf)
-            return Move(shift, shift)
+            return Displacement(shift, shift)
         standard = solve(zz, rz.mT).mT
-        return Move(standard @ _to_raw(params, zz.shape[1]).T, standard)
+        return Displacement(standard @ _to_raw(params, zz.shape[1]).T, standard)
 
-    def shortened(self, move: Move, reach: Floats, constraints: Constraints) -> Floats:
+    def shortened(self, move: Displacement, reach: Floats, constraints: Constraints) -> Floats:
         """Return as much of a move in log odds as is sure to gain, given the design's `extent`.
 
         If the move changes no row's log odds by more than r, the curvature grows by at most

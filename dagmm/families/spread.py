@@ -66,6 +66,11 @@ def check_sizes(values: Floats) -> None:
         )
 
 
+def has_gaps(values: Floats) -> bool:
+    """Tell whether any entry is missing. A family is never handed a row that is all gaps."""
+    return values.shape[1] > 1 and bool(np.isnan(values).any())
+
+
 def fill_gaps(values: Floats) -> Floats:
     """Put each column's mean in its gaps."""
     seen = ~np.isnan(values)

@@ -143,6 +143,7 @@ def _wrapped(angles: Floats) -> Floats:
 
 
 def _log_density(offset: Floats | float, kappa: Floats) -> Floats:
+    """Return the log density in radians at an offset from the mean, safe at any concentration."""
     from scipy.special import i0e
 
     return -2 * kappa * np.sin(offset / 2) ** 2 - np.log(2 * np.pi * i0e(kappa))

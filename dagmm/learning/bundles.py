@@ -84,7 +84,7 @@ class Bundle:
     def stack(self, arrays: Mapping[Factor, np.ndarray]) -> np.ndarray:
         """Lay one array of each factor end to end, with a single axis of configurations."""
         flat = [arrays[f].reshape(-1, *arrays[f].shape[len(s) :]) for f, s in self.leading.items()]
-        return np.concatenate(flat)
+        return flat[0] if len(flat) == 1 else np.concatenate(flat)
 
     def name_of(self, name: str) -> str:
         """Return the bundle's name for a parameter of one of its factors."""
@@ -236,6 +236,7 @@ def finished(definition: Definition) -> Definition:
 
 
 def _bundle(definition: Definition, group: tuple[Factor, ...]) -> Bundle:
+    """Return the bundle of some tied factors, with its constraints but no prior."""
     factors = sorted(group, key=lambda f: (-definition.n_inputs(f), not f.repeats))
     families = [_TABLE if definition.is_table(f) else definition.families[f.name] for f in factors]
     if len(group) > 1 and len({(type(family), str(family.shapes(0))) for family in families}) > 1:

@@ -24,15 +24,15 @@ from dagmm.support.wording import choices, show
 METHODS = ("em", "viterbi", "direct")
 
 Options = ParamSpec("Options")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
-def known_options(function: Callable[Options, Result]) -> Callable[Options, Result]:
+def known_options(function: Callable[Options, Returned]) -> Callable[Options, Returned]:
     """Make a function refuse a misspelt keyword by naming the right ones, not with a TypeError."""
     keywords = [n for n, p in signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY]
 
     @wraps(function)
-    def checked(*args: Options.args, **options: Options.kwargs) -> Result:
+    def checked(*args: Options.args, **options: Options.kwargs) -> Returned:
         check_names(options, keywords)
         return function(*args, **options)
 
@@ -48,6 +48,7 @@ def check_names(options: Iterable[str], known: Collection[str]) -> None:
 
 
 def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:
+    """Refuse a value that one of these arguments of `fit` cannot have."""
     if method not in METHODS:
         raise ParameterError(f"method is {show(method)}. {choices(method, METHODS)}")
     for name, count, least in ("max_iter", max_iter, 1), ("restarts", restarts, 0):
@@ -65,6 +66,7 @@ def read_prior(definition: Definition, prior: Any) -> dict[Factor, Floats]:
 
 
 def _amount(value: Any) -> Floats:
+    """Check one number of pseudo-observations."""
     if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
         raise ParameterError(
             f"prior is {show(value)}. Give a number of pseudo-observations, which cannot be "
@@ -74,6 +76,7 @@ def _amount(value: Any) -> Floats:
 
 
 def _amounts(definition: Definition, key: Key, value: Any) -> Floats:
+    """Check a factor's pseudo-observations, and put their axes in the model's order."""
     if not np.ndim(value):
         return _amount(value)
     factor, written = find(definition, key), as_written(key)
@@ -118,6 +121,7 @@ def _is_entry(freeze: Any) -> bool:
 
 
 def _masks(definition: Definition, key: Key, rest: list[Any]) -> Mapping[str, Any]:
+    """Return what one entry of `freeze` holds still. `rest` is a name, a mask, both or neither."""
     factor, written = find(definition, key), as_written(key)
     if factor not in definition.params:
         raise ParameterError(f"{factor} has no parameters to freeze. Assign them first.")

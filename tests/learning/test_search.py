@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dagmm
 from dagmm import zoo
 from dagmm.learning import source
-from dagmm.learning.starts.regrouping import Rows, regroupings
+from dagmm.learning.starts.regrouping import Shown, regroupings
 from tests.benchmarks import starts
 from tests.learning.models import EMIT, HMM, MOVE, START, flat, hmm, regimes, two_coins
 
@@ -141,7 +141,7 @@ def test_only_a_state_of_two_kinds_of_rows_is_split():
     rng = np.random.default_rng(0)
     path = rng.integers(4, size=100).repeat(20)
     values = rng.normal(6 * np.eye(4)[path])
-    rows = Rows(values, np.full(values.shape, 1e-8), values[:, :0])
+    rows = Shown(values, np.full(values.shape, 1e-8), values[:, :0])
     assert regroupings(rows, path, 4) == []
     # States 0 and 1 share a label, while state 3 has two.
     muddled = np.where((path == 3) & (rng.random(2000) < 0.5), 1, np.where(path == 1, 0, path))

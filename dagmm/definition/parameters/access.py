@@ -94,6 +94,7 @@ def clear(definition: Definition, key: Key) -> Definition:
 
 
 def _is_view(value: Any, array: Floats) -> bool:
+    """Tell whether a value is the very memory of an array, as `read` hands out."""
     if not isinstance(value, np.ndarray):
         return False
     given, stored = ((a.ctypes.data, a.shape, a.strides, a.dtype) for a in (value, array))
@@ -101,6 +102,7 @@ def _is_view(value: Any, array: Floats) -> bool:
 
 
 def _sealed(array: Floats) -> Floats:
+    """Return a read-only copy."""
     array = np.array(array, order="C")
     array.flags.writeable = False
     return array

@@ -19,6 +19,7 @@ TOLERANCE = 1e-5
 
 
 def as_array(factor: Factor, name: str, value: Any) -> Floats:
+    """Return an assigned value as floats, or raise `ParameterError`."""
     try:
         array = np.asarray(value)
         array = array.astype(np.float64) if array.dtype.kind in "biufO" else np.array(np.nan)
@@ -95,6 +96,7 @@ def _normalised(definition: Definition, factor: Factor, table: Floats) -> Floats
 
 
 def check_allowed(definition: Definition, factor: Factor, table: Floats) -> None:
+    """Refuse a table that has mass where its variable's `allowed` or `start` has none."""
     forbidden = (table > 0) & ~definition.support(factor)
     if forbidden.any():
         entry = tuple(np.argwhere(forbidden)[0])
@@ -105,6 +107,7 @@ def check_allowed(definition: Definition, factor: Factor, table: Floats) -> None
 
 
 def _where(definition: Definition, factor: Factor, codes: tuple[int, ...]) -> str:
+    """Name an entry of a table by its labels, for a message."""
     labels = (definition.families[ref.name].labels or () for ref in factor.refs)
     places = zip(factor.refs, labels, codes, strict=False)
     text = ", ".join(f"{ref} = {show(names[code])}" for ref, names, code in places)

@@ -10,10 +10,9 @@ from typing import Any
 from dagmm.definition import Definition
 from dagmm.errors import ParameterError
 from dagmm.families import Family, Params
+from dagmm.families.domains import Shapes
 from dagmm.graph import Factor, Ref
 from dagmm.support.wording import listing
-
-Shapes = dict[str, tuple[int, ...]]
 
 
 def expected_shapes(definition: Definition, factor: Factor) -> Shapes:
@@ -21,19 +20,22 @@ def expected_shapes(definition: Definition, factor: Factor) -> Shapes:
     lead = definition.leading_shape(factor)
     if definition.is_table(factor):
         return {"table": (*lead, definition.size(factor.name))}
-    inputs = sum(width(definition, ref) for ref in definition.real_parents(factor))
-    shapes = definition.families[factor.name].shapes(inputs)
+    shapes = definition.families[factor.name].shapes(definition.n_inputs(factor))
     return {name: (*lead, *shape) for name, shape in shapes.items()}
 
 
 def parameter_names(definition: Definition, factor: Factor) -> list[str]:
     """Return the names of a factor's parameters, which need no sizes to be known."""
-    if definition.is_table(factor):
-        return ["table"]
-    family = definition.families[factor.name]
-    if family.labels is None and family.value_shape is None:
-        family = family.with_labels([0, 1]) if family.discrete else family.with_shape(())
-    return list(family.shapes(len(definition.real_parents(factor))))
+    if (names := definition.structure.get(key := (parameter_names, factor))) is None:
+        family = definition.families[factor.name]
+        if definition.is_table(factor):
+            names = ["table"]
+        else:
+            if family.labels is None and family.value_shape is None:
+                family = family.with_labels([0, 1]) if family.discrete else family.with_shape(())
+            names = list(family.shapes(len(definition.real_parents(factor))))
+        definition.structure[key] = names
+    return names
 
 
 def unset_names(definition: Definition, factor: Factor) -> list[str]:

@@ -11,9 +11,10 @@ import numpy as np
 from dagmm.definition import Definition, Tie
 from dagmm.definition.parameters.checks import check_allowed, checked
 from dagmm.definition.parameters.keys import Key, as_written, find
-from dagmm.definition.parameters.shapes import Shapes, expected_shapes, infer_sizes, parameter_names
+from dagmm.definition.parameters.shapes import expected_shapes, infer_sizes, parameter_names
 from dagmm.definition.stationary import refresh
 from dagmm.errors import ParameterError
+from dagmm.families.domains import Shapes
 from dagmm.graph import Factor, Ref, parse_factor, parse_ref
 from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, listing, show
@@ -59,6 +60,8 @@ def check_ties(definition: Definition) -> None:
 
 
 def _check_alike(definition: Definition, keys: Sequence[Key], parameter: str | None) -> None:
+    """Refuse to tie factors that differ in family, order of parents or shape."""
+
     def form(key: Key) -> object:
         factor, family = find(definition, key), definition.families[as_written(key).name]
         names = [parameter] if parameter else parameter_names(definition, factor)
@@ -108,6 +111,7 @@ def _parent(definition: Definition, key: Key, across: Any) -> Ref:
 
 
 def _codes(definition: Definition, parent: Ref, states: Iterable[Hashable]) -> tuple[int, ...]:
+    """Return the codes of the labels that a tie lists."""
     definition.size(parent.name)
     labels = definition.families[parent.name].labels or ()
     given = (
@@ -166,6 +170,7 @@ def _levelled(definition: Definition, tie: Tie, array: np.ndarray) -> np.ndarray
 
 
 def _level(definition: Definition, tie: Tie) -> Definition:
+    """Make the states of a tie across a parent equal, and pass that on to tied factors."""
     factor = tie.factors[0]
     tied = _tied(definition, tie, factor)
     support = definition.supports.get(factor)
@@ -175,6 +180,7 @@ def _level(definition: Definition, tie: Tie) -> Definition:
 
 
 def _spread(definition: Definition, source: Factor) -> Definition:
+    """Copy a factor's tied parameters to every factor that a chain of ties joins to it."""
     for tie in definition.ties:
         for factor in tie.factors if source in tie.factors and not tie.across else ():
             if factor in definition.params or tie.parameter in (None, "table"):

@@ -17,6 +17,7 @@ import numpy as np
 from dagmm.families.base import Expansion, Statistics
 from dagmm.families.domains import Params
 from dagmm.families.predictor import Predictor, design
+from dagmm.families.spread import has_gaps
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
 
@@ -242,11 +243,6 @@ def _pairs(size: int, full: bool) -> Ints:
     """Return which two entries of (1, *x) make each feature."""
     squares = np.triu_indices(size) if full else np.diag_indices(size)
     return np.hstack([[np.zeros(1 + size, int), np.arange(1 + size)], np.add(squares, 1)])
-
-
-def has_gaps(values: Floats) -> bool:
-    """Tell whether any entry is missing. A family is never handed a row that is all gaps."""
-    return values.shape[1] > 1 and bool(np.isnan(values).any())
 
 
 def normals(predictor: Predictor, params: Params, cov: Floats) -> Normals:

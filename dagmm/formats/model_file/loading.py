@@ -49,6 +49,7 @@ def load(path: PathLike, families: Iterable[type[Family]] = ()) -> Model:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a JSON object as a dict, refusing a repeated key, which would hide a value."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -69,6 +70,7 @@ def _check_version(document: Any) -> None:
 
 
 def _definition(record: schema.ModelRecord, own: Mapping[str, type[Family]]) -> Definition:
+    """Rebuild a definition by declaring, assigning and tying, as a user would."""
     families = {name: _family(variable, own) for name, variable in record.variables.items()}
     definition = declare(record.formula, families, record.condition_on)
     if record.version == 1:
@@ -123,6 +125,7 @@ def _spell_out_masks(definition: Definition) -> None:
 
 
 def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> Family:
+    """Rebuild a variable's family, from the registry or from the user's `own` classes."""
     name = record.family.rpartition(".")[2]
     kind = own.get(name) if "." in record.family else BY_NAME.get(name)
     if kind is None:
@@ -148,12 +151,14 @@ def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> F
 
 
 def _stored(definition: Definition, factor: Factor, name: str) -> np.ndarray:
+    """Return the parameter that a mask in the file is about."""
     if name not in definition.params.get(factor, {}):
         raise ValueError(f"{factor} has a mask for {show(name)}, but no such parameter")
     return definition.params[factor][name]
 
 
 def _support(definition: Definition, factor: Factor, zeros: bool | list[Any]) -> Mask:
+    """Return where a table may be positive, from the file's structural zeros."""
     if zeros is True:
         return _stored(definition, factor, "table") > 0
     support = ~_mask(zeros, parameters.expected_shapes(definition, factor).get("table"), factor)
@@ -164,6 +169,7 @@ def _support(definition: Definition, factor: Factor, zeros: bool | list[Any]) ->
 
 
 def _mask(stored: bool | list[Any], shape: tuple[int, ...] | None, factor: Factor) -> Mask:
+    """Return a mask from the file, checked against its shape. True stands for every entry."""
     mask = np.ones(shape or (), bool) if stored is True else np.array(stored)
     if mask.shape != shape or mask.dtype.kind not in "bi" or not np.isin(mask, (0, 1)).all():
         raise ValueError(f"a mask of {factor} is not 0s and 1s of shape {shape}")

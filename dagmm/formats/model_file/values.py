@@ -25,6 +25,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def encode(value: Any) -> Any:
+    """Return a label or an option as what JSON can hold."""
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     if type(value) in (type(None), bool, int, float, str):
         return value

@@ -13,7 +13,7 @@ from dagmm.families import Domain, Params
 from dagmm.graph import Factor
 from dagmm.support.arrays import Floats, Ints
 
-MOST_CELLS = 36
+MOST_CELLS = 36  # each round tries every swap of two names, which is too slow for more
 _FORBIDDEN = 10.0  # the cost of a move that the model rules out, in log-likelihood
 
 

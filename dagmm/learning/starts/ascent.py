@@ -80,6 +80,7 @@ class Ascent:
                 self.run = other
 
     def _best_start(self, resume: bool, **changes: Any) -> Run:
+        """Race starts on an excerpt, and return the run that the whole data should go on with."""
         excerpt = self._excerpt()
         race = self._explore(excerpt, **changes)
         assert race.leader
@@ -118,6 +119,7 @@ class Ascent:
         return best
 
     def _explore(self, excerpt: Excerpt, **changes: Any) -> Race:
+        """Run one more race on an excerpt, with these changes to the search."""
         rng = np.random.default_rng(self.seeds.spawn(1)[0]) if self.races else self.search.rng
         search = replace(self.search, rng=rng, **changes)
         self.races.append(search.race)

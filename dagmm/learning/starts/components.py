@@ -11,7 +11,7 @@ from dagmm.definition import Definition
 from dagmm.families import GaussianMixture, flatten
 from dagmm.families.base import choose
 from dagmm.learning.starts.labelling import Labeller
-from dagmm.learning.starts.regrouping import Rows, regroupings
+from dagmm.learning.starts.regrouping import Shown, regroupings
 from dagmm.support.arrays import Ints
 
 _IDLE = 0.1  # of an even share
@@ -57,7 +57,7 @@ def _regrouped(
         logs = family.component_densities(prepared, values[inside], inputs[inside])[0].T
         logs += prepared.log_weight
         drawn = choose(np.exp(logs - logs.max(1, keepdims=True)), labeller.rng)
-        shown = Rows(*(array[rows[inside]] for array in exact))
+        shown = Shown(*(array[rows[inside]] for array in exact))
         moves = regroupings(shown, drawn, family.components, lasting=False)
         components[rows[inside]], moved = moves[0] if moves else drawn, moved or bool(moves)
     return components, moved

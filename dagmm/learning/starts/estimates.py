@@ -120,6 +120,7 @@ def _install(
 
 
 def _random(definition: Definition, factor: Factor, rng: np.random.Generator) -> Params:
+    """Return random parameters for a factor, with its forbidden labels ruled out."""
     family, leading = definition.families[factor.name], definition.leading_shape(factor)
     drawn = unflatten(family.random(prod(leading), definition.n_inputs(factor), rng), leading)
     if "table" in drawn:

@@ -15,7 +15,7 @@ from dagmm.graph import Factor, Ref
 from dagmm.learning.rows import Positions
 from dagmm.learning.starts.arrangement import MOST_CELLS, arrange
 from dagmm.learning.starts.points import Points, embed, exact_rows, pooled
-from dagmm.learning.starts.regrouping import Rows, regroupings
+from dagmm.learning.starts.regrouping import Shown, regroupings
 from dagmm.support.arrays import Floats, Ints
 
 _SAME = 0.9  # the share of their rows that two clusters must have in common to count as one
@@ -57,7 +57,7 @@ class Labeller:
         found = {name: outputs(self.definition, name, self.dataset.columns) for name in names}
         self.children = {name: factors for name, factors in found.items() if factors}
         self.points = {f: embed(positions, f) for factors in found.values() for f in factors}
-        self.rows: dict[Factor, Rows] = {}
+        self.rows: dict[Factor, Shown] = {}
         self.first = True
         self.unnamed = [n for n in self.children if self._known(n) is None and self._moves(n).all()]
 
@@ -69,7 +69,7 @@ class Labeller:
                 continue
             sizes = [self.definition.size(name) for name in group]
             parts = [self._aligned(group[0], f, self.exact(f)) for f in self.children[group[0]]]
-            rows = Rows(*map(np.hstack, zip(*parts, strict=True)))
+            rows = Shown(*map(np.hstack, zip(*parts, strict=True)))
             cells = np.ravel_multi_index([best[name] for name in group], sizes)
             for moved in regroupings(rows, cells, prod(sizes)):
                 codes = np.unravel_index(self._named(group, moved), sizes)
@@ -130,7 +130,8 @@ class Labeller:
         whole = len(codes) == self.dataset.rows
         return codes if whole else codes.repeat(np.diff(self.dataset.bounds))
 
-    def exact(self, factor: Factor) -> Rows:
+    def exact(self, factor: Factor) -> Shown:
+        """Return `exact_rows` of a factor, worked out once."""
         if factor not in self.rows:
             self.rows[factor] = exact_rows(self.positions, factor)
         return self.rows[factor]
@@ -169,6 +170,7 @@ class Labeller:
         return pooled(self.positions, points, 3) if symbolic else points.values
 
     def _guess(self, group: tuple[str, ...], points: Floats, style: Style) -> Ints:
+        """Return fresh labels for a group, as indices into the product of its variables' labels."""
         size, known = prod(map(self.definition.size, group)), self._known(group[0])
         rough = style in (Style.CHANCE, Style.SCATTERED)
         if group[0] in self.definition.template.statics:
@@ -190,6 +192,7 @@ class Labeller:
         return self.rng.integers(size, size=rows)[np.cumsum(self.rng.random(rows) < 1 / _SPELL) - 1]
 
     def _moved(self, group: tuple[str, ...], points: Floats, cells: Ints, style: Style) -> Ints:
+        """Return the labels of the best fit so far, disturbed in this style."""
         if self._known(group[0]) is not None:
             return self._guess(group, points, Style.CHANCE)
         size = prod(map(self.definition.size, group))

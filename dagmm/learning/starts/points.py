@@ -10,10 +10,10 @@ from dagmm.data.dataset import MISSING
 from dagmm.families.clusters import log_distances, standardize
 from dagmm.graph import Factor
 from dagmm.learning.rows import Positions
-from dagmm.learning.starts.regrouping import Rows
+from dagmm.learning.starts.regrouping import Shown
 from dagmm.support.arrays import Floats, Ints
 
-_SYMBOL_COLUMNS = 32
+_SYMBOL_COLUMNS = 32  # a larger alphabet is projected, so that clustering stays cheap
 _FARTHEST = 1e50  # so that sums of squares stay finite
 
 
@@ -41,6 +41,7 @@ def embed(positions: Positions, factor: Factor) -> Points:
         seen, values, inputs = positions.sample(factor, np.arange(dataset.rows))
         levels = [family.embed(values, inputs[:, :0])] if inputs.shape[1] else []
         values = standardize(family.embed(values, inputs))
+        # Products with an input show a slope. A few inputs are enough to tell states apart.
         products = [values * column[:, None] for column in standardize(inputs).T[:4]]
         details = standardize(np.hstack([log_distances(values), *products, *levels]))
     points = Points(*(np.zeros((dataset.rows, part.shape[1])) for part in (values, details)))
@@ -48,14 +49,14 @@ def embed(positions: Positions, factor: Factor) -> Points:
     return points
 
 
-def exact_rows(positions: Positions, factor: Factor) -> Rows:
+def exact_rows(positions: Positions, factor: Factor) -> Shown:
     """Return a factor's observed child with its outliers and fine detail, unlike `embed`."""
     definition, dataset = positions.definition, positions.dataset
     family, nothing = definition.families[factor.name], np.empty((dataset.rows, 0))
     if family.discrete:
         codes = dataset.columns[factor.name][:, None].astype(int)
         columns = np.arange(min(definition.size(factor.name), _SYMBOL_COLUMNS))
-        return Rows(nothing, nothing, 1.0 * (codes != MISSING) * (codes % len(columns) == columns))
+        return Shown(nothing, nothing, 1.0 * (codes != MISSING) * (codes % len(columns) == columns))
     seen, values, inputs = positions.sample(factor, np.arange(dataset.rows))
     values = family.embed(values, inputs)
     points = np.full((dataset.rows, values.shape[1]), np.nan)
@@ -71,8 +72,8 @@ def exact_rows(positions: Positions, factor: Factor) -> Rows:
         unit = np.median(steps)
         column[:] = ((column - distinct[len(distinct) // 2]) / unit).clip(-_FARTHEST, _FARTHEST)
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
-        own[:] = np.square((nearest[places] / unit).clip(None, _FARTHEST)) / 12
-    return Rows(points, grain, nothing)
+        own[:] = np.square((nearest[places] / unit).clip(None, _FARTHEST)) / 12  # of a uniform
+    return Shown(points, grain, nothing)
 
 
 def pooled(positions: Positions, points: Points, width: int | None) -> Floats:

@@ -95,7 +95,7 @@ class Race:
                 self.recurrences + (lead > -self.margin),
                 self.waited + 1,
             )
-        if lead > 1e-3:
+        if lead > 1e-3:  # nats; rounding must not choose between two climbs to one optimum
             self.leader, self.record = run, score
 
     def settled(self, size: float, regression: bool) -> bool:
@@ -108,6 +108,7 @@ class Race:
         return self.recurrences >= enough or self.waited >= patience * max(size, 1)
 
     def _verdict(self, run: Run) -> str | None:
+        """Return a reason to end a trial early, if it has one."""
         if len(run.history) > 1 and self._destination(run) is not None:
             return JOINED
         if len(run.history) < _LEAST_ITERATIONS:

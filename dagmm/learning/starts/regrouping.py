@@ -21,7 +21,7 @@ _FEW = 5  # rows; more than these soon show their own spread
 _GROWTH = 1.25  # from one tried size of a split's smaller part to the next
 
 
-class Rows(NamedTuple):
+class Shown(NamedTuple):
     """What the stand-in likelihood sees of each row.
 
     Attributes:
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     symbols: Floats
 
 
-def regroupings(rows: Rows, labels: Ints, count: int, lasting: bool = True) -> list[Ints]:
+def regroupings(rows: Shown, labels: Ints, count: int, lasting: bool = True) -> list[Ints]:
     """Return labellings, each one split and one merge away, that promise a gain: the best first.
 
     Labels that are not `lasting` are drawn afresh at each row.
@@ -43,7 +43,7 @@ def regroupings(rows: Rows, labels: Ints, count: int, lasting: bool = True) -> l
     found = []
     for state in range(count):
         members = np.flatnonzero(labels == state)
-        gain, part = _split(Rows(*(array[members] for array in rows)), members, lasting)
+        gain, part = _split(Shown(*(array[members] for array in rows)), members, lasting)
         if gain > _LEAST_GAIN:
             found.append((gain, state, members[part]))
     moves = []
@@ -61,7 +61,7 @@ def regroupings(rows: Rows, labels: Ints, count: int, lasting: bool = True) -> l
     return [moved for net, moved in sorted(moves, key=lambda move: -move[0]) if net > _LEAST_GAIN]
 
 
-def _split(rows: Rows, times: Ints, lasting: bool) -> tuple[float, Ints]:
+def _split(rows: Shown, times: Ints, lasting: bool) -> tuple[float, Ints]:
     """Return the gain of the best cut along any of several orders, and its smaller part."""
     size = len(times)
     if size < 4:
@@ -117,7 +117,7 @@ def _orders(points: Floats, lasting: bool) -> Ints:
     return np.argsort(np.round([*scores, both[:, -1]], 6))
 
 
-def _merge_costs(rows: Rows, labels: Ints, count: int, lasting: bool) -> Floats:
+def _merge_costs(rows: Shown, labels: Ints, count: int, lasting: bool) -> Floats:
     """Return what the stand-in likelihood loses when each pair of states becomes one."""
     members = (labels == np.arange(count)[:, None]).astype(float)
     sizes, symbols = members.sum(1), members @ rows.symbols

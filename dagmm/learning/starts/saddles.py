@@ -15,7 +15,7 @@ from dagmm.learning.starts.estimates import randomize
 from dagmm.learning.starts.labelling import outputs
 from dagmm.support.arrays import Floats
 
-_SAMPLE_ROWS = 64
+_SAMPLE_ROWS = 64  # states that differ at all do so on most rows, so few are needed
 _ALIKE = 0.05  # nats a row; EM leaves a saddle so slowly that states may stop this far apart
 
 

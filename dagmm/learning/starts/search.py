@@ -146,6 +146,7 @@ class Search:
         ]
 
     def _frozen(self, bundle: Bundle, factor: Factor) -> bool:
+        """Tell whether all of a factor's parameters are frozen."""
         masks = (
             self.definition.frozen.get((factor, name), False) for name in bundle.shapes[factor]
         )

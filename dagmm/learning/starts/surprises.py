@@ -51,6 +51,7 @@ def _signals(dataset: Dataset, definition: Definition, backend: Method) -> Itera
 
 
 def _usual(dataset: Dataset, definition: Definition, backend: Method) -> list[Usual]:
+    """Return what is usual for each signal in the excerpt."""
     found = []
     for signal in _signals(dataset, definition, backend):
         ordinary = signal.clip(*np.quantile(signal, [0.001, 0.999]))
@@ -60,17 +61,18 @@ def _usual(dataset: Dataset, definition: Definition, backend: Method) -> list[Us
 
 
 def _beyond(usual: list[Usual], definition: Definition, backend: Method, dataset: Dataset) -> Ints:
+    """Return the peaks of the stretches in a shard that break a signal's record."""
     found = []
     for signal, (level, record) in zip(_signals(dataset, definition, backend), usual, strict=True):
         excess = _excess(signal, level)
         peaks = excess.max(1)
-        bundles = np.argsort(-peaks)[:_MOST_STRETCHES]
-        found += [b * _BLOCK + excess[b].argmax() for b in bundles if peaks[b] > record]
+        blocks = np.argsort(-peaks)[:_MOST_STRETCHES]
+        found += [b * _BLOCK + excess[b].argmax() for b in blocks if peaks[b] > record]
     return np.array(found, np.int64)
 
 
 def _excess(signal: Floats, level: float) -> Floats:
-    """Return, in bundles, the largest total above `level` of a stretch that ends at each row."""
+    """Return, in blocks, the largest total above `level` of a stretch that ends at each row."""
     sums = np.append(signal - level, np.zeros(-len(signal) % _BLOCK)).reshape(-1, _BLOCK).cumsum(1)
     sums -= np.minimum.accumulate(np.minimum(sums, 0), axis=1)
     return sums
