@@ -15,49 +15,49 @@ from dagmm.model import Model
 from dagmm.support.arguments import check_count
 from dagmm.support.limits import MAX_OFFSET, check_entries
 
-States = int | Sequence[Hashable]
-Outputs = States | Family | None
+StateLabels = int | Sequence[Hashable]
+Outputs = StateLabels | Family | None
 
 _EMISSION = "P(o[t] | s[t])"
 _STANDARD = f"P(s[t] | s[t-1]) {_EMISSION}"
 
 
-def standard(states: States, outputs: Outputs = None) -> Model:
+def standard(states: StateLabels, outputs: Outputs = None) -> Model:
     """The classical HMM."""
     return _declare(_STANDARD, s=states, o=outputs)
 
 
-def left_to_right(states: States, outputs: Outputs = None) -> Model:
+def left_to_right(states: StateLabels, outputs: Outputs = None) -> Model:
     """An HMM that starts in its first state, and then stays or moves on by one."""
     return _declare(_STANDARD, s=Categorical(states, allowed="left-to-right"), o=outputs)
 
 
-def state_dependent(states: States, outputs: Outputs = None) -> Model:
+def state_dependent(states: StateLabels, outputs: Outputs = None) -> Model:
     """Outputs that depend on the previous state too (Xue and Titterington's equation 22)."""
     return _declare("P(s[t] | s[t-1]) P(o[t] | s[t], s[t-1])", s=states, o=outputs)
 
 
-def state_dependent_reversed(states: States, outputs: Outputs = None) -> Model:
+def state_dependent_reversed(states: StateLabels, outputs: Outputs = None) -> Model:
     """The output-dependent form of `state_dependent` (equation 23)."""
     return _declare("P(o[t] | s[t-1]) P(s[t] | s[t-1], o[t])", s=states, o=outputs)
 
 
-def output_dependent(states: States, outputs: Outputs = None) -> Model:
+def output_dependent(states: StateLabels, outputs: Outputs = None) -> Model:
     """Li's HMMSDO: transitions that depend on the previous output (equation 24)."""
     return _declare(f"P(s[t] | s[t-1], o[t-1]) {_EMISSION}", s=states, o=outputs)
 
 
-def output_dependent_reversed(states: States, outputs: Outputs = None) -> Model:
+def output_dependent_reversed(states: StateLabels, outputs: Outputs = None) -> Model:
     """The state-dependent form of `output_dependent` (equation 25)."""
     return _declare("P(s[t] | s[t-1]) P(o[t-1] | s[t], s[t-1])", s=states, o=outputs)
 
 
-def higher_order(states: States, outputs: Outputs = None, *, order: int = 2) -> Model:
+def higher_order(states: StateLabels, outputs: Outputs = None, *, order: int = 2) -> Model:
     """An HMM whose state depends on the last `order` states."""
     return _declare(f"P(s[t] | {_lags('s', order)}) {_EMISSION}", s=states, o=outputs)
 
 
-def autoregressive(states: States, outputs: Outputs = None, *, order: int = 1) -> Model:
+def autoregressive(states: StateLabels, outputs: Outputs = None, *, order: int = 1) -> Model:
     """A switching regression on the last `order` outputs, which are Gaussian unless declared.
 
     The first `order` outputs are conditioned on.
@@ -69,13 +69,15 @@ def autoregressive(states: States, outputs: Outputs = None, *, order: int = 1) -
     )
 
 
-def input_output(states: States, outputs: Outputs = None, *, inputs: States | None = None) -> Model:
+def input_output(
+    states: StateLabels, outputs: Outputs = None, *, inputs: StateLabels | None = None
+) -> Model:
     """An HMM whose transitions and outputs depend on `u`: real, or with the labels `inputs`."""
     formula = "P(s[t] | s[t-1], u[t]) P(o[t] | s[t], u[t])"
     return _declare(formula, s=states, o=outputs, u=Input(inputs))
 
 
-def factorial(states: States, outputs: Outputs = None, *, chains: int = 2) -> Model:
+def factorial(states: StateLabels, outputs: Outputs = None, *, chains: int = 2) -> Model:
     """Independent chains `s1`, `s2`, ... that share one output."""
     names = [f"s{chain}" for chain in _count("chains", chains)]
     moves = " ".join(f"P({name}[t] | {name}[t-1])" for name in names)
@@ -83,7 +85,7 @@ def factorial(states: States, outputs: Outputs = None, *, chains: int = 2) -> Mo
     return _declare(f"{moves} P(o[t] | {now})", **dict.fromkeys(names, states), o=outputs)
 
 
-def coupled(states: States, outputs: Outputs = None, *, chains: int = 2) -> Model:
+def coupled(states: StateLabels, outputs: Outputs = None, *, chains: int = 2) -> Model:
     """Chains `s1`, `s2`, ... in a row, with outputs `o1`, `o2`, ... Each follows its neighbours."""
     row = _count("chains", chains)
     factors = []
@@ -95,7 +97,7 @@ def coupled(states: States, outputs: Outputs = None, *, chains: int = 2) -> Mode
     return _declare(" ".join(factors), **variables)
 
 
-def hierarchical(states: States, outputs: Outputs = None, *, substates: int = 2) -> Model:
+def hierarchical(states: StateLabels, outputs: Outputs = None, *, substates: int = 2) -> Model:
     """Two levels: each state `s` runs a chain `sub` of its own, and moves when that chain exits.
 
     `next` is the substate to come, or the extra label `substates` for the exit.
@@ -115,7 +117,9 @@ def hierarchical(states: States, outputs: Outputs = None, *, substates: int = 2)
     )
 
 
-def explicit_duration(states: States, outputs: Outputs = None, *, max_duration: int = 10) -> Model:
+def explicit_duration(
+    states: StateLabels, outputs: Outputs = None, *, max_duration: int = 10
+) -> Model:
     """A semi-Markov model. `d` counts a stay down to 1, and then the state changes.
 
     The rows of `P(d[t] | s[t], d[t-1])` for `d[t-1] = 1` are the states' duration distributions.
@@ -133,7 +137,7 @@ def explicit_duration(states: States, outputs: Outputs = None, *, max_duration: 
     )
 
 
-def mixture(states: States, outputs: Outputs = None, *, components: States = 2) -> Model:
+def mixture(states: StateLabels, outputs: Outputs = None, *, components: StateLabels = 2) -> Model:
     """A mixture of HMMs: the static `c` picks one for each sequence."""
     formula = "P(c) P(s[t] | c, s[t-1]) P(o[t] | c, s[t])"
     return _declare(formula, c=components, s=states, o=outputs)
@@ -143,7 +147,7 @@ def _declare(formula: str, **variables: Outputs) -> Model:
     return Model(formula, {name: kind for name, kind in variables.items() if kind is not None})
 
 
-def _size(states: States) -> int:
+def _size(states: StateLabels) -> int:
     return len(Categorical(states).labels or ())
 
 

@@ -55,6 +55,7 @@ class _Commands(click.Group):
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run a command, and turn each expected failure into a message and an exit status."""
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
@@ -89,6 +90,7 @@ def _located(message: str, sheet: Any) -> str:
 
 
 def _reworded(message: str) -> str:
+    """Put the library's remedies in the command's terms."""
     for pattern, wording in _REWORDINGS.items():
         message = re.sub(pattern, wording, message)
     return message

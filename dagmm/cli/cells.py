@@ -28,7 +28,7 @@ _UNIT = r"[\p{Sc}°]"  # currencies and degrees; a percentage may mean 5 or 0.05
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0} '\x{{a0}}\x{{202f}}]\d{{3}})+"
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]*|(?=[.,][0-9]))([.,][0-9]+)?([eE][-+]?[0-9]+)?")
-_FEWEST_MEASUREMENTS = 10
+_FEWEST_MEASUREMENTS = 10  # distinct numbers; fewer may well be labels
 
 
 def numbers(sheet: Sheet, name: str, mark: str) -> Floats:
@@ -62,6 +62,7 @@ def _without_unit(sheet: Sheet, name: str) -> pa.ChunkedArray:
 
 
 def _plain_numbers(sheet: Sheet, name: str, mark: str) -> pa.ChunkedArray:
+    """Return the cells without units or grouping, with a decimal point, and gaps as null."""
     text = pc.utf8_trim_whitespace(_without_unit(sheet, name))
     gaps = pa.array([*NOT_NUMBERS, *map(str.lower, sheet.dialect.missing)])
     text = pc.if_else(pc.is_in(pc.ascii_lower(text), gaps), None, text)
@@ -235,6 +236,7 @@ def _gap_marks(sheet: Sheet, name: str, marks: list[str]) -> tuple[Any, bool]:
 
 
 def _among(cells: Any, texts: list[str]) -> Any:
+    """Return which cells are one of `texts`, padding aside."""
     return pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(texts, pa.string()))
 
 
@@ -292,6 +294,7 @@ def typed(texts: Sequence[str]) -> Sequence[Hashable]:
 
 
 def tidy(cell: str) -> str:
+    """Return a cell without padding, and with one spelling for each accented letter."""
     return unicodedata.normalize("NFC", cell.strip())
 
 

@@ -40,6 +40,7 @@ def demo() -> None:
 
 
 def _state_dependent() -> dagmm.Model:
+    """Return a casino whose loaded die takes a throw to warm up."""
     warming_up = [0.14] * 5 + [0.3]
     return dagmm.Model(
         "P(s[t] | s[t-1]) P(o[t] | s[t], s[t-1])",
@@ -54,6 +55,7 @@ def _state_dependent() -> dagmm.Model:
 
 
 def _output_dependent() -> dagmm.Model:
+    """Return a casino that favours the loaded die after a six."""
     from_fair, from_loaded = (
         [[0.97, 0.03]] * 5 + [[0.85, 0.15]],
         [[0.15, 0.85]] * 5 + [[0.03, 0.97]],

@@ -138,6 +138,7 @@ def _picture(
     given: tuple[str, ...],
     observed: list[str],
 ) -> Any:
+    """Return the figure that the options of `draw` ask for."""
     from dagmm import plot
     from dagmm.cli.models import parent_labels
 

@@ -16,7 +16,7 @@ from dagmm.errors import DataError
 from dagmm.support.wording import folded, listing
 
 _SEPARATORS = "\t;,|"  # A lone column takes the first, and so keeps its decimal commas.
-_MOST_EXTRA_ROWS = 3
+_MOST_EXTRA_ROWS = 3  # below the names, as for units, tickers and the name of an index
 NOT_NUMBERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _MEASURE = re.compile(r"[^\w\[]{0,3}\d[\d\W]*(e[-+]?\d+)?|-?inf", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(\D.*\)|\[\D.*\]")
@@ -39,7 +39,7 @@ class Dialect:
         return csv.QUOTE_NONE if self.no_quotes else csv.QUOTE_MINIMAL
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     """The columns' names, the line that has them, and how many lines come before the data."""
 
     names: list[str]
@@ -49,6 +49,7 @@ class Header(NamedTuple):
 
 
 def name_key(name: str) -> str:
+    """Return what is left of a name when case, spacing and escaping are ignored."""
     return " ".join(folded(unescaped(name)).replace("_", " ").split())
 
 
@@ -78,7 +79,7 @@ def find_header(
     wanted: Collection[str],
     discrete: Collection[str],
     dialect: Dialect,
-) -> Header:
+) -> TableHeader:
     """Return the header. The `discrete` columns hold labels, which may be words or numbers."""
     number, separator, names = _best_line(file, lines, wanted, dialect)
     names, separator = _with_unnamed(names, separator, lines[number:], dialect)
@@ -99,7 +100,7 @@ def find_header(
     for row in rows[:extra]:  # pandas puts the name of the index on a row of its own
         if len(row) > 1 and row[0] and not any(row[1:]):
             names[0] = row[0]
-    return Header(names, separator, lines[number], number + 1 + extra)
+    return TableHeader(names, separator, lines[number], number + 1 + extra)
 
 
 def _with_unnamed(

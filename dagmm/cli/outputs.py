@@ -58,6 +58,7 @@ def write_table(table: pa.Table, path: str | None, verbatim: int = 0) -> None:
 
 
 def _write_text(table: pa.Table, stream: IO[Any], separator: str, verbatim: int) -> None:
+    """Write CSV or TSV, escaping all but the first `verbatim` columns for spreadsheets."""
     columns, names = [_flat(column) for column in table.columns], table.column_names
     columns[verbatim:] = map(escaped, columns[verbatim:])
     names[verbatim:] = escaped(pa.array(names[verbatim:], pa.string())).to_pylist()

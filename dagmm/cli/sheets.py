@@ -23,7 +23,7 @@ from dagmm.families import Family
 from dagmm.formats.files import read_bytes
 from dagmm.support.arrays import Ints
 
-_HEADER_LINES = 100
+_HEADER_LINES = 100  # room for an instrument's preamble, and for rows to compare the header with
 _LONGEST_ROW = 2**24  # bytes; Arrow parses a block at a time, and a row must fit in one
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOTALS = {"total", "totals", "grand total", "sum"}
@@ -74,6 +74,7 @@ class Sheet:
         return f"{self.name}, line {next(islice(self._lines(), row, None), '?')}"
 
     def _lines(self) -> Iterator[int]:
+        """Yield the line on which each row starts. Arrow does not keep them."""
         text = io.StringIO(str(self.body, "utf-8"), newline="")
         reader = csv.reader(text, delimiter=self.separator or ",", quoting=self.dialect.quoting)
         line = self.first_line
@@ -120,6 +121,7 @@ def read_sheet(
 
 
 def compression(path: str) -> str | None:
+    """Return the codec that the suffix names, if any."""
     return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(Path(path).suffix.lower())
 
 
@@ -133,6 +135,7 @@ def _content(path: str) -> bytes:
 def _parse(
     name: str, content: bytes, wanted: Collection[str], discrete: Collection[str], dialect: Dialect
 ) -> Sheet:
+    """Find the header of UTF-8 text, and read every cell below it as text."""
     lines = [line[0] for line in islice(_LINE.finditer(content), _HEADER_LINES)]
     texts = [line.decode().rstrip("\r\n") for line in lines]
     header, separator, heading, above = find_header(name, texts, wanted, discrete, dialect)
@@ -192,6 +195,7 @@ def _parse(
 
 
 def _line_start(content: bytes, line: bytes, start: int) -> int:
+    """Return where a whole line first occurs after `start`."""
     found = re.compile(rb"(?<=[\r\n])" + re.escape(line) + rb"[\r\n]*(?![^\r\n])").search(
         content, start
     )

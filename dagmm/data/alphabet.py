@@ -18,7 +18,7 @@ from dagmm.support.arrays import Ints
 from dagmm.support.wording import listing
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
-_FEWEST_COUNTS = 10
+_FEWEST_COUNTS = 10  # distinct values; fewer may well be codes, whatever their spread
 PROBE = 1000
 """Rows tried first, so that millions of stray measurements are refused without being indexed."""
 

@@ -34,6 +34,7 @@ def read_inputs(
 
 
 def _read(definition: Definition, name: str, inputs: Any, layout: Layout) -> np.ndarray:
+    """Return an input's column for all the sequences, repeating values that they share."""
     template = definition.template
     length, sequences = int(layout.bounds[1]), len(layout.bounds) - 1
     static, needed = name in template.statics, min(length, template.condition_on.get(name, length))
@@ -65,6 +66,7 @@ def _read(definition: Definition, name: str, inputs: Any, layout: Layout) -> np.
 
 
 def _variable(definition: Definition, name: str, inputs: Any, fewest: int) -> Variable:
+    """Return the values that `inputs` gives a variable, coded."""
     family = definition.families[name]
     header = (
         ()

@@ -109,6 +109,7 @@ def check_sequence_column(table: Table, layout: Layout) -> None:
 
 
 def _key(table: Table, name: Hashable, argument: str) -> Column:
+    """Return a column that `by` or `order` names."""
     if name not in table.names:
         if any(name in index.names for index in table.indexes):
             raise DataError(
@@ -127,6 +128,7 @@ def _key(table: Table, name: Hashable, argument: str) -> Column:
 
 
 def _cut(lengths: Any, rows: int) -> Ints:
+    """Return the bounds of sequences of these lengths, which must cover the rows."""
     try:
         counts = as_floats(as_column(lengths))
     except (TypeError, ValueError, AttributeError, OverflowError):

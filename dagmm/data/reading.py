@@ -17,6 +17,7 @@ from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family
 from dagmm.graph import Template
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import choices, listing, show, warn
 
 
@@ -136,7 +137,7 @@ def check_options(options: Mapping[str, Any]) -> None:
 
 
 def _named(names: Any, argument: str, valid: Collection[str]) -> tuple[str, ...]:
-    found = tuple(names) if hasattr(names, "__iter__") and not isinstance(names, str) else (names,)
+    found = tuple(one_or_several(names))
     for name in found:
         if not isinstance(name, str) or name not in valid:
             raise DataError(f"{argument}= cannot apply to {show(name)}. {choices(name, valid)}")
@@ -167,7 +168,7 @@ def _check_columns(
             absent = next(column for column in family.columns or (name,) if column not in header)
             unused = _unused(header, families, keys)
             near = _near_match(absent, unused) if unused else None
-            needed = not family.discrete or name in template.childless or name in template.inputs
+            needed = name in template.childless or _complete(template, name, family)
             if near is None and not needed:
                 continue
             remedies = ["Add it" if near is None else f"Rename {near!r} if that is it"]

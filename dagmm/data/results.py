@@ -100,11 +100,11 @@ class Result(Mapping[str, np.ndarray]):
         raise NotImplementedError
 
     def _raw(self, name: str) -> np.ndarray:
+        """Return a variable's values in the dataset's order, computing them if need be."""
         if name not in self._values:
-            families = self._definition.families
-            discrete = [n for n in self._definition.template.modelled if families[n].discrete]
-            if self._more is None or name not in discrete:
-                offered = choices(name, self._names if self._more is None else discrete)
+            inferable = self._definition.inferable
+            if self._more is None or name not in inferable:
+                offered = choices(name, self._names if self._more is None else inferable)
                 raise UnknownName(f"This result has nothing for {show(name)}. {offered}")
             self._values.update(self._more([name]))
         return self._values[name]
@@ -118,6 +118,7 @@ class Result(Mapping[str, np.ndarray]):
         return {n: self._raw(n)[slice(number, number + 1) if n in statics else rows] for n in names}
 
     def _part(self, number: int, name: Any, rows: slice, index: pd.Index | None) -> Self:
+        """Return the result for one sequence."""
         part = copy(self)
         bounds = np.array([0, rows.stop - rows.start])
         layout = Layout(bounds, [name], None, () if index is None else (index[rows],))

@@ -11,15 +11,15 @@ from dagmm.graph import Ref, parse_factor, parse_ref
 def marginal_names(definition: Definition, dataset: Dataset) -> tuple[list[str], list[str]]:
     """Return the variables to compute at once, and those to list but compute when asked for."""
     template = definition.template
-    discrete = list(definition.inferable)
-    hidden = [name for name in discrete if name not in dataset.columns]
-    gappy = [name for name in discrete if name in dataset.gappy]
+    inferable = list(definition.inferable)
+    hidden = [name for name in inferable if name not in dataset.columns]
+    gappy = [name for name in inferable if name in dataset.gappy]
     parents = [name for name in gappy if name not in template.childless]
     if not hidden and not gappy:
-        remedy = f"Pass hidden={discrete[:1]} to ignore a column and infer it."
+        remedy = f"Pass hidden={inferable[:1]} to ignore a column and infer it."
         raise DataError(
             "Nothing is left to infer: the data gives every discrete variable. "
-            + (remedy if discrete else "This model has none.")
+            + (remedy if inferable else "This model has none.")
         )
     # A gappy variable's table is mostly what the data says, and can be far the largest.
     return (hidden, parents) if hidden else (parents or gappy, [])

@@ -136,6 +136,7 @@ def read_real(name: str, family: Family, columns: dict[Any, Column], layout: Lay
 
 
 def _numbers(key: Any, column: Column, family: Family) -> Floats:
+    """Return a column as floats, or name the first row that is no number."""
     try:
         return as_floats(column)
     except (TypeError, ValueError, OverflowError):

@@ -35,8 +35,9 @@ from dagmm.support.wording import listing, show
 
 _READING_OPTIONS = ("hidden", "order")
 _FIT_OPTIONS = tuple(signature(learning.fit).parameters)[2:]
+# In nats: EM stops sooner than usual, since only the ranking of the classes matters.
 _GAIN_PER_ROW, _GAIN_PER_NUMBER = 1e-4, 2e-3
-_TRIAL_ITERATIONS = 2
+_TRIAL_ITERATIONS = 2  # of EM; a trial fit need only be rough
 
 
 class SequenceClassifier(ClassifierMixin, BaseEstimator):
@@ -141,6 +142,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
     def _read(
         self, model: Model, sequences: Any, learn: bool = False
     ) -> tuple[Definition, Dataset]:
+        """Return the coded sequences, and the definition with the labels that they bring."""
         listed = as_items(sequences, "sequences")
         options: Any = {k: v for k, v in (self.fit_options or {}).items() if k in _READING_OPTIONS}
         # A single letter is a sequence too, where the reader would take it for a row.
@@ -162,14 +164,11 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         return {"restarts": 1, "seed": seed, "progress": False} | given
 
     def _scores(self, definition: Definition, dataset: Dataset) -> Floats:
+        """Return each sequence's score under one class's model."""
         method = Method.of((self.fit_options or {}).get("engine", "auto"))
         scores = inference.log_likelihood(definition, dataset, method)
-        hidden = [
-            name
-            for name in definition.template.modelled
-            if definition.families[name].discrete and name not in definition.template.childless
-            if name not in dataset.columns
-        ]
+        unused = {*definition.template.childless, *dataset.columns}
+        hidden = [name for name in definition.inferable if name not in unused]
         possible = np.flatnonzero(scores > -np.inf)
         if self.score_by == "viterbi" and hidden and len(possible):
             subset = dataset if len(possible) == len(scores) else dataset.sequences(possible)
@@ -177,6 +176,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         return scores
 
     def _prior(self, classes: list[Any], counts: Ints) -> Floats:
+        """Return each class's probability, from `class_prior` or else from the counts."""
         given = counts if self.class_prior is None else self.class_prior
         if isinstance(given, Mapping):
             given = [given.get(label) for label in classes]

@@ -1,13 +1,20 @@
-"""The training loop of `SparseNetwork`, compiled."""
+"""The training loop of `SparseNetwork`, compiled.
+
+Each step depends on the last and touches a few weights, so NumPy cannot batch it. This is the only
+form of the loop, and there is no engine to choose.
+"""
 
 from contextlib import suppress
 
 import numpy as np
 from numba import config, njit
 
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO, _ONE = np.float32(0), np.float32(1)  # plain literals would widen the sums to float64
+# Small and fixed, since nearly every row moves these weights.
 _OUTPUT_RATE, _BIAS_RATE = np.float32(0.005), np.float32(0.05)
-_NEGLIGIBLE_SCORE, _NEGLIGIBLE_ERROR, _LEARNT = np.float32(-10), 1e-4, 0.998
+_NEGLIGIBLE_SCORE = np.float32(-10)  # a class this far below the best has under 5e-5 of its weight
+_NEGLIGIBLE_ERROR = 1e-4  # an output unit with less is skipped, as most are on most rows
+_LEARNT = 0.998  # a row whose class is this probable is skipped
 
 
 @njit(nogil=True, fastmath=True, error_model="numpy")

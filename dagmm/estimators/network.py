@@ -20,9 +20,9 @@ from dagmm.support.limits import check_entries
 from dagmm.support.threads import stop_if_abandoned
 from dagmm.support.wording import show
 
-_OWN_UNITS = 64
-_HIDDEN_BIAS = 0.1
-_MASKS = 4096
+_OWN_UNITS = 64  # combinations of several labels with an output unit each; each slows a step
+_HIDDEN_BIAS = 0.1  # the input weights start at zero, and would get no gradient without it
+_MASKS = 4096  # dropout reads windows of one random array, as drawing for each row is slow
 _MOST_HIDDEN = 2**16  # far more than one core can train
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +19,11 @@ from dagmm.estimators.ragged import Ragged
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import listing, show
 
-_FRAMES_PER_ENTRY = 500
-_BLOCK_ENTRIES = 2**20
+_FRAMES_PER_ENTRY = 500  # a sample this large places a centre well; more only slows k-means
+_BLOCK_ENTRIES = 2**20  # 8 MiB of distances at a time
 
 
 class VectorQuantizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -163,6 +164,7 @@ def _joined(sequences: Any) -> tuple[pd.DataFrame, Dataset]:
 
 
 def _table(sequence: Any) -> pd.DataFrame:
+    """Return one sequence as a data frame, with a column for each entry of a vector."""
     if isinstance(sequence, pd.DataFrame):
         return sequence
     if hasattr(sequence, "columns"):
@@ -183,8 +185,8 @@ def _table(sequence: Any) -> pd.DataFrame:
 
 
 def _select(frames: pd.DataFrame, names: Any) -> pd.DataFrame:
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    names = list(names) if several else [] if names is None else [names]
+    """Return the columns named, each once."""
+    names = [] if names is None else one_or_several(names)
     if absent := [n for n in names if not isinstance(n, Hashable) or n not in frames.columns]:
         raise DataError(
             f"The frames have no column {show(absent[0])}; they have {listing(frames.columns)}. "
@@ -214,6 +216,7 @@ def _check_width(found: int, expected: int) -> None:
 
 
 def _numbers(frames: pd.DataFrame, names: list[Hashable], place: Dataset) -> Floats:
+    """Return columns as floats, with NaN for gaps."""
     try:
         values = frames[names].to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:

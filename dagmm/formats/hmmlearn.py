@@ -51,6 +51,7 @@ def _hmmlearn() -> Any:
 
 
 def _import_output(hmm: Any) -> tuple[Family, dict[str, Floats]]:
+    """Return the family and the parameters of an hmmlearn model's output."""
     library = _hmmlearn()
     if isinstance(hmm, library.CategoricalHMM):
         return Categorical(np.shape(hmm.emissionprob_)[-1]), {"table": hmm.emissionprob_}

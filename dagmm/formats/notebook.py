@@ -13,7 +13,7 @@ from dagmm.definition import Definition
 from dagmm.graph import Factor
 from dagmm.support.wording import listing
 
-_MOST_ROWS = 12
+_MOST_ROWS = 12  # a table this size fits a notebook cell without scrolling
 _MOST_COLUMNS = 12
 
 
@@ -33,6 +33,7 @@ def model_html(definition: Definition) -> str:
 
 
 def _factor(definition: Definition, factor: Factor) -> str:
+    """Return the HTML of a factor's parameters, with a row for each state of its parents."""
     title, params = f"<code>{escape(str(factor))}</code>", definition.params.get(factor)
     if not params:
         return f"<p>{title} is not set</p>"

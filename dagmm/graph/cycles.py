@@ -13,13 +13,20 @@ from dagmm.graph.factors import Factor, Ref
 if TYPE_CHECKING:
     from dagmm.graph.template import Template
 
+# Over all lengths; each is visited in Python, and refusal must be quick.
 _MAX_UNROLLED_NODES = 300_000
 _Edges = list[tuple[str, str, int]]
 """The repeating edges, as parent, child and the parent's offset."""
 
 
+class CyclicFormula(FormulaError):
+    """A formula has a cycle, which `cycle` shows."""
+
+    cycle: str
+
+
 def check_acyclic(template: Template) -> None:
-    """Raise `FormulaError`, showing a cycle, if any length has one."""
+    """Raise `CyclicFormula` if any length has a cycle."""
     edges = [
         (parent.name, factor.name, parent.at or 0)
         for factor in template.written
@@ -127,14 +134,17 @@ def _routes(names: tuple[str, ...], edges: _Edges, length: int, reach: int) -> t
 
 
 def _check_length(template: Template, length: int) -> None:
+    """Raise if the graph of a sequence of this length has a cycle."""
     factors = {node: template.written_at(node, length) for node in template.nodes(length)}
     graph = {node: factor.parent_nodes(node, length) for node, factor in factors.items() if factor}
     if cycle := _cycle(TopologicalSorter(graph)):
         shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-5:]]
-        raise FormulaError(
-            f"The formula has a cycle at length {length}: {' -> '.join(map(str, shown))}. "
-            "Remove one of these edges, or point it to an earlier time."
+        text = f"a cycle at length {length}: {' -> '.join(map(str, shown))}"
+        error = CyclicFormula(
+            f"The formula has {text}. Remove one of these edges, or point it to an earlier time."
         )
+        error.cycle = text
+        raise error
 
 
 def _cycle(sorter: TopologicalSorter) -> list[object] | None:

@@ -79,6 +79,7 @@ def _parse(text: str, start: str) -> Tree[Any]:
 
 @lru_cache(maxsize=512)
 def _parse_text(text: str, start: str) -> Tree[Any]:
+    """Parse by the rule `start` of the grammar, and point at any mistake."""
     try:
         return _parser().parse(text, start=start)
     except UnexpectedInput as error:
@@ -116,6 +117,7 @@ def _ref(tree: Tree[Any]) -> Ref:
 
 
 def _factor(tree: Tree[Any], aligned: bool = True) -> Factor:
+    """Return a parsed factor, checked. If `aligned`, a repeating child is moved to `t`."""
     child, *parents = map(_ref, tree.children)
     written = Factor(child, tuple(parents))
     if len(set(parents)) < len(parents):

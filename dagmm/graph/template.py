@@ -211,6 +211,7 @@ class Template:
         return graph
 
     def _check_declarations(self, refs: list[Ref]) -> None:
+        """Raise unless the factors, the inputs and `condition_on` agree with each other."""
         for factor in self.written:
             if self._by_child[factor.child] is not factor:
                 raise FormulaError(
@@ -242,6 +243,7 @@ class Template:
             self._check_factor(factor)
 
     def _check_factor(self, factor: Factor) -> None:
+        """Raise for an unknown parent, or a single position that cannot have a factor."""
         for parent in factor.parents:
             if parent.name not in self.inputs and parent.name not in self.modelled:
                 near = get_close_matches(parent.name, self.modelled, n=1)

@@ -18,7 +18,7 @@ import numpy as np
 
 from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
-from dagmm.network.evidence import Values, relevant_nodes
+from dagmm.network.evidence import NodeValues, relevant_nodes
 from dagmm.network.structure import Structure
 from dagmm.potentials import Dense, product, sum_product
 from dagmm.support import limbs
@@ -76,7 +76,7 @@ class Elimination:
         self,
         structure: Structure,
         asked: Sequence[Node],
-        values: Values,
+        values: NodeValues,
         intervened: Collection[Node],
     ) -> None:
         self.asked = len(asked)
@@ -104,7 +104,7 @@ class Elimination:
 
     @np.errstate(invalid="ignore", over="ignore")  # an answer that meets these is not returned
     def _solved(self, solve: Callable[[list[Dense]], tuple[Any, Any]], size: int) -> Any:
-        """Return the answer of `solve`, which also gives the largest log weight that it reached."""
+        """Return the answer of `solve`, which on floats also gives the largest log weight."""
         peak, answer = solve(self.potentials)
         if peak >= -_FLOAT_DEPTH - _DEPTH_PER_TABLE * len(self.potentials):
             return answer
@@ -129,6 +129,7 @@ class Elimination:
         return joint.logs.max(), joint.moments(joint.axes)
 
     def _best_codes(self, potentials: list[Dense]) -> tuple[Any, list[int]]:
+        """Sum out the other nodes, maximise over the asked ones, and trace the choices back."""
         choices = []
 
         def remove(bucket: list[Dense], node: int) -> Dense:
@@ -190,8 +191,9 @@ class Elimination:
 
 
 def _factors(
-    structure: Structure, asked: Sequence[Node], values: Values, intervened: Collection[Node]
+    structure: Structure, asked: Sequence[Node], values: NodeValues, intervened: Collection[Node]
 ) -> Iterator[tuple[Sequence[Node], Floats]]:
+    """Yield the nodes and log table of each factor that bears on the answer."""
     for node, weights in structure.ends.items():
         yield (node,), logarithm(weights)
     for node in relevant_nodes(structure, asked, values, intervened):

@@ -18,17 +18,17 @@ from dagmm.network.structure import Structure
 from dagmm.support.arrays import gaps
 from dagmm.support.wording import listing, show
 
-Values = dict[Node, Any]
+NodeValues = dict[Node, Any]
 """A code for a discrete node, and (D,) numbers for a real one."""
 
 
-def read_values(structure: Structure, given: Any, argument: str) -> Values:
+def read_values(structure: Structure, given: Any, argument: str) -> NodeValues:
     """Return the coded values of a dict from node to label or number. None and NaN say nothing."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
         raise DataError(f"{argument} is {show(given)}. Give a dict from node to value.")
-    values: Values = {}
+    values: NodeValues = {}
     for title, value in given.items():
         node = structure.find(title)
         if node in values:
@@ -44,7 +44,7 @@ def read_values(structure: Structure, given: Any, argument: str) -> Values:
 
 
 def relevant_nodes(
-    structure: Structure, asked: Iterable[Node], values: Values, intervened: Collection[Node]
+    structure: Structure, asked: Iterable[Node], values: NodeValues, intervened: Collection[Node]
 ) -> Collection[Node]:
     """Return the nodes that an answer depends on, once sure that the unknown ones can be summed."""
     relevant = structure.ancestors([*asked, *values, *structure.ends], intervened)
@@ -59,7 +59,7 @@ def relevant_nodes(
 
 
 def as_dataset(
-    definition: Definition, length: int, values: Values, complete: Collection[str]
+    definition: Definition, length: int, values: NodeValues, complete: Collection[str]
 ) -> Dataset:
     """Return the values as one sequence, with a column for each of `complete` too.
 

@@ -19,6 +19,7 @@ _SLACK = 0.01  # what pgmpy itself allows in a distribution's sum
 
 
 def library() -> Any:
+    """Import pgmpy, which is optional."""
     try:
         import pgmpy.factors.discrete
         import pgmpy.models

@@ -17,12 +17,13 @@ from dagmm.errors import DataError, ParameterError, TooLarge, UnknownName, Unsup
 from dagmm.graph import Node
 from dagmm.network import exchange
 from dagmm.network.elimination import Elimination
-from dagmm.network.evidence import Values, read_values
+from dagmm.network.evidence import NodeValues, read_values
 from dagmm.network.questions import Question, is_local
 from dagmm.network.structure import Structure
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import MAX_NETWORK_NODES, check_entries
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import show
 
 if TYPE_CHECKING:
@@ -152,7 +153,12 @@ class Network:
         return junction_tree(self._structure)
 
     def _solver(
-        self, asked: list[Node], values: Values, intervened: Values, engine: str, suits_chain: bool
+        self,
+        asked: list[Node],
+        values: NodeValues,
+        intervened: NodeValues,
+        engine: str,
+        suits_chain: bool,
     ) -> Question | Elimination:
         """Return the first way that is cheap, or else the cheapest."""
         structure = self._structure
@@ -181,13 +187,14 @@ class Network:
         return work > _STEP and prod(map(structure.size, nodes[:_FEW])) <= _FEW
 
     def _find(self, nodes: Any) -> list[Node]:
+        """Return the nodes named. A tuple is one node if there is one of that name."""
         if isinstance(nodes, tuple):
             with suppress(UnknownName):
                 return [self._structure.find(nodes)]
-        several = isinstance(nodes, Iterable) and not isinstance(nodes, str)
-        return [self._structure.find(node) for node in (nodes if several else [nodes])]
+        return [*map(self._structure.find, one_or_several(nodes))]
 
     def _discrete(self, nodes: Any) -> list[Node]:
+        """Return the nodes named, which must be distinct and have labels."""
         structure, found = self._structure, self._find(nodes)
         for node, count in Counter(found).items():
             if count > 1:
@@ -198,7 +205,8 @@ class Network:
                 )
         return found
 
-    def _values(self, evidence: Evidence, do: Evidence) -> tuple[Values, Values]:
+    def _values(self, evidence: Evidence, do: Evidence) -> tuple[NodeValues, NodeValues]:
+        """Return the values of all the nodes that have one, and of those set by `do`."""
         values = read_values(self._structure, evidence, "evidence")
         intervened = read_values(self._structure, do, "do")
         if both := values.keys() & intervened.keys():

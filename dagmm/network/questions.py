@@ -23,7 +23,7 @@ from dagmm.engine import Chain, Method
 from dagmm.errors import TooLarge, Unsupported
 from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
-from dagmm.network.evidence import Values, as_dataset, relevant_nodes
+from dagmm.network.evidence import NodeValues, as_dataset, relevant_nodes
 from dagmm.network.structure import Structure
 from dagmm.support.arrays import Floats, Ints, logarithm
 from dagmm.support.limits import check_entries
@@ -39,7 +39,7 @@ class Question:
         self,
         structure: Structure,
         asked: Sequence[Node],
-        values: Values,
+        values: NodeValues,
         intervened: Collection[Node],
         method: Method,
     ) -> None:
@@ -88,6 +88,7 @@ class Question:
         return [*map(int, np.unravel_index(joint.argmax(), joint.shape))]
 
     def _decoded(self, names: set[str]) -> list[int]:
+        """Return the asked codes from the best path of the variables `names`."""
         chain, data = self._chain(), self.data
         names |= set(data.columns).intersection(self.sizes) - data.gappy
         names |= {rider for rider, name in self.riders.items() if name in names}
@@ -98,6 +99,7 @@ class Question:
     def _add_template(
         self, definition: Definition, wanted: set[str], intervened: Collection[Node]
     ) -> None:
+        """Take the template's slots, silenced at the nodes that are replaced or do not count."""
         structure = self.structure
         silent = {*intervened, *structure.tables}
         if structure.needed:

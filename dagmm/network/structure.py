@@ -251,6 +251,7 @@ def _distinct(axes: tuple[Node, ...], values: Any) -> WeightTable:
 
 
 def _name_and_position(title: Any) -> tuple[Any, int | None]:
+    """Split a node's title. The name is None if it cannot be one."""
     if isinstance(title, tuple) and len(title) == 2 and isinstance(title[0], str):
         name, at = title
         if at is None or hasattr(at, "__index__"):

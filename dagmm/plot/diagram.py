@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from dagmm.plot.canvas import INK, PLAIN, Axes, Figure, panels
 
-FONT = 9.5
-_CHARACTER = 0.078
-_LINE = 0.17
+FONT = 9.5  # points
+_CHARACTER = 0.078  # inches for an average character of that font
+_LINE = 0.17  # inches for a line of it
+# To try for a link, straightest first.
 _BENDS = (0.0, *(side * bend for bend in np.arange(0.1, 0.8, 0.05) for side in (1, -1)))
 
 

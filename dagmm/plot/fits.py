@@ -15,8 +15,8 @@ from dagmm.proofs.discrete import definition_of
 from dagmm.support.arguments import check_count
 from dagmm.support.wording import choices, show
 
-_MOST_POINTS = 5_000
-_LAGS = 20
+_MOST_POINTS = 5_000  # more only overlap, and swell a vector file
+_LAGS = 20  # of autocorrelation; a missed dependence shows in the first few
 
 
 def convergence(model: Model, *, axes: Sequence[Axes] | None = None) -> Figure:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from dagmm.definition.observed import usually_observed
 from dagmm.errors import ParameterError
@@ -11,9 +11,10 @@ from dagmm.model import Model
 from dagmm.plot.canvas import ACCENT, FAINT, INK, SHADE, Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, draw_together, text_width
 from dagmm.support.arguments import check_count
+from dagmm.support.several import one_or_several
 
-MAX_NODES = 400
-_ROW_HEIGHT = 1.1
+MAX_NODES = 400  # more cannot be read on a page
+_ROW_HEIGHT = 1.1  # inches: about two nodes' heights
 
 
 def template(
@@ -108,8 +109,7 @@ def observed_names(model: Model, observed: Collection[str] | None) -> frozenset[
     """Return the variables named, checked, or else those that data usually holds."""
     graph = model.definition.template
     if observed is not None:
-        several = isinstance(observed, Iterable) and not isinstance(observed, str)
-        names = list(map(str, observed if several else [observed]))
+        names = list(map(str, one_or_several(observed)))
         if unknown := [name for name in names if name not in graph.names]:
             raise ParameterError(f"{unknown[0]!r} is not a variable. Choose from {graph.names}.")
         return frozenset(names)
@@ -117,6 +117,7 @@ def observed_names(model: Model, observed: Collection[str] | None) -> frozenset[
 
 
 def _unrolled(graph: Template, length: int, shaded: frozenset[str]) -> Diagram:
+    """Return the diagram of one sequence, with its static variables at the middle."""
     length = check_count("length", length)
     check_legible(length * len(graph.names), MAX_NODES, "nodes", "Draw a shorter sequence.")
     nodes = list(graph.nodes(length))

@@ -30,11 +30,11 @@ from dagmm.proofs.discrete import definition_of
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.wording import choices, show
 
-MAX_STATES = 40
-_MOST_POINTS = 20_000
-_MOST_BARS = 2_000
-_MOST_CHANNELS = 6
-_MOST_NUMBERS = 16
+MAX_STATES = 40  # more cannot be read on a page
+_MOST_POINTS = 20_000  # more only overlap, and swell a vector file
+_MOST_BARS = 2_000  # about one for each pixel across
+_MOST_CHANNELS = 6  # panels that fit on a page
+_MOST_NUMBERS = 16  # on the arrows; more would cover each other
 
 
 def series(
@@ -133,6 +133,7 @@ def transitions(
 
 
 def _chain(definition: Definition, variable: str | None) -> str:
+    """Return the variable to draw: by default, a discrete one that depends on its last value."""
     template = definition.template
     timed = [name for name in template.modelled if name not in template.statics]
     discrete = [name for name in timed if definition.families[name].discrete]
@@ -184,6 +185,7 @@ def _channels(
 def _draw_channel(
     ax: Axes, title: str, values: Floats, labels: Sequence[Any] | None, states: Ints, count: int
 ) -> None:
+    """Draw one observed column, coloured by state."""
     t: Ints = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
     if labels is None:
         t = thinned(values, _MOST_POINTS)
@@ -197,6 +199,7 @@ def _draw_channel(
 
 
 def _draw_posterior(ax: Axes, posterior: Floats, name: str, labels: Sequence[Hashable]) -> None:
+    """Stack the probabilities, averaged over neighbouring rows if there are many."""
     rows = len(posterior)
     edges = np.append(np.arange(0, rows, -(-rows // _MOST_BARS)), rows)
     means = np.add.reduceat(posterior, edges[:-1]) / np.diff(edges)[:, None]

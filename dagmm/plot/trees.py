@@ -14,7 +14,7 @@ from dagmm.plot.diagram import Box, Diagram, Link, text_width
 from dagmm.plot.grid import as_model
 from dagmm.support.arguments import check_count
 
-MAX_CLIQUES = 150
+MAX_CLIQUES = 150  # more cannot be read on a page
 _CLIQUE = "#e6f0f6"
 
 

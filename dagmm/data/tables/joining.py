@@ -26,6 +26,7 @@ from dagmm.support.wording import listing
 
 
 def join_columns(name: str, parts: Sequence[Any]) -> Table:
+    """Return the table of one variable, from each sequence's values."""
     try:
         lengths = np.fromiter(map(len, parts), np.int64, len(parts))
     except TypeError:
@@ -35,6 +36,7 @@ def join_columns(name: str, parts: Sequence[Any]) -> Table:
 
 
 def join_tables(items: Sequence[Any], template: Template, families: Families) -> Table:
+    """Return one table from a table for each sequence. A column that one lacks is a gap there."""
     if set(map(type, items)) == {dict} and (table := _join_plain_dicts(items, template, families)):
         return table
     if not all(map(is_table, items)):
@@ -100,6 +102,7 @@ def _join_plain_dicts(items: Sequence[Any], template: Template, families: Famili
 
 
 def _joined(parts: Sequence[Any], name: Hashable) -> Column:
+    """Concatenate the parts of a column, or say how they differ."""
     try:
         return concatenate(parts)
     except (TypeError, ValueError, AttributeError):

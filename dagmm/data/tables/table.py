@@ -60,6 +60,7 @@ def pandas_index(data: Any) -> tuple[Any, ...]:
 
 
 def single_table(data: Any, template: Template, families: Families) -> Table:
+    """Return the table of a dict, or of a data frame of any library."""
     if isinstance(data, Mapping):
         return _from_mapping(data, template, families)
     import narwhals as nw
@@ -100,6 +101,7 @@ def find_dates(
 
 
 def _from_mapping(data: Mapping[Any, Any], template: Template, families: Families) -> Table:
+    """Return the table of a dict, in which a single value stands for every row."""
     # The length comes from a variable's column if there is one, and never from a static's.
     timed = [name for name in template.names if name in data and name not in template.statics]
     parts = (c for n, f in families.items() if n not in template.statics for c in f.columns or ())

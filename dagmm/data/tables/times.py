@@ -108,6 +108,7 @@ def _missing(name: Hashable, row: int) -> DataError:
 
 
 def _from_objects(values: Sequence[Any], name: Hashable) -> Times:
+    """Return distinct values as numbers or dates if they are, and else as their ranks."""
     try:
         ranks = np.argsort(sorted(range(len(values)), key=values.__getitem__))
     except (TypeError, ValueError):
@@ -139,6 +140,7 @@ def _as_array(values: Sequence[Any]) -> np.ndarray:
 def _from_texts(
     texts: list[str], name: Hashable, forms: Collection[str] | None, row_of: Callable[[int], int]
 ) -> Times:
+    """Return distinct texts as times, if every way to read them gives one order."""
     if "" in texts:
         raise _missing(name, row_of(texts.index("")))
     try:

@@ -62,6 +62,7 @@ def readings(texts: Sequence[str]) -> Readings:
 
 
 def _numbers(texts: Sequence[str]) -> Readings:
+    """Read texts as numbers, or as ranks where floats would make two of them equal."""
     if all(map(_MONTH_DOT_YEAR.fullmatch, texts)):
         raise Unreadable(0)
     for place, text in enumerate(texts):

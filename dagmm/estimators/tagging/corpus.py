@@ -22,7 +22,7 @@ from dagmm.support.arrays import Ints
 Keys = NDArray[np.uint64]
 """Values and their combinations, as 64-bit hashes. Outside a sentence every key is 0."""
 
-BOUNDARY = 0
+BOUNDARY = 0  # the code of the row that stands between two sentences
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -53,6 +53,7 @@ class Posteriors:
         }
 
     def _probabilities(self, matrix: Any) -> Floats:
+        """Return class probabilities from the best that the classifier offers."""
         matrix = _as_accepted(matrix, self.classifier)
         if hasattr(self.classifier, "predict_proba"):
             return self.classifier.predict_proba(matrix)

@@ -10,22 +10,22 @@ from dagmm.estimators.tagging.corpus import Corpus, Keys, joined
 from dagmm.estimators.tagging.vocabulary import Vocabulary
 from dagmm.support.arrays import Ints
 
-Template = tuple[tuple[str, int], ...]
+FeatureTemplate = tuple[tuple[str, int], ...]
 """The columns that one feature combines, each at an offset from the token."""
 
-_FOLDS = 10
-_LEAST_SHARE = 0.1
+_FOLDS = 10  # a word's usual tags come from the other folds, so it can look unseen
+_LEAST_SHARE = 0.1  # of a word's tokens, for a tag to be usual and not a slip
 _SMALL_CORPUS = 1000
 """Rows. In a larger one, a feature seen once is dropped."""
 
 
-def _grams(name: str, length: int, first: int, last: int) -> list[Template]:
+def _grams(name: str, length: int, first: int, last: int) -> list[FeatureTemplate]:
     """Return every run of `length` values of a column between two offsets."""
     starts = range(first, last - length + 2)
     return [tuple((name, start + n) for n in range(length)) for start in starts]
 
 
-def templates(corpus: Corpus) -> list[Template]:
+def templates(corpus: Corpus) -> list[FeatureTemplate]:
     """Return the features for a corpus with these columns."""
     spellings = [name for name in corpus.columns if name not in (*corpus.closed, *corpus.open)]
     found = [
@@ -112,6 +112,7 @@ class Features:
         )
 
     def _matrix(self, codes: Ints) -> csr_array:
+        """Return the sparse indicators of (templates, rows) codes. A negative code has none."""
         by_token = codes.T.astype(np.int32, order="C")
         known = by_token >= 0
         starts, columns = bounds_of(known.sum(axis=1)), by_token[known]

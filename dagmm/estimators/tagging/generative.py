@@ -45,6 +45,7 @@ class Emission:
         return np.log(ratios) * inside[:, None]
 
     def _contexts(self, corpus: Corpus) -> list[Keys]:
+        """Return each row's keys at every level of back-off, the coarsest first."""
         closed = corpus.closed
         levels = [
             *(closed[:n] for n in range(1, len(closed) + 1)),

@@ -24,9 +24,9 @@ FeatureFunction = Callable[[Any, int], Mapping[str, Any] | Iterable[str]]
 
 WORD = "word"
 _KINDS = {"Lu": "X", "Lt": "X", "Nd": "d", **dict.fromkeys(["Ll", "Lm", "Lo", "Mn", "Mc"], "x")}
-_BINS = 16
-_MOST_CLOSED_VALUES = 256
-_MOST_CLOSED_COLUMNS = 3
+_BINS = 16  # quantiles of a numeric column: few enough that each is often seen
+_MOST_CLOSED_VALUES = 256  # a column with more is an open class, like the words
+_MOST_CLOSED_COLUMNS = 3  # they are crossed, so more would leave most cells unseen
 
 
 def _shape(word: str) -> str:
@@ -122,6 +122,7 @@ class Reader:
         return np.insert(codes + 2, ends, 0), ["", *texts]
 
     def _own_features(self, sentences: list[Any], learn: bool) -> csr_array | None:
+        """Return the user's features, with an empty row after each sentence."""
         if self.features is None or not sentences:
             return None
         rows: list[Mapping[str, Any]] = []
@@ -184,6 +185,7 @@ def _columns(token: Any) -> Mapping[Any, Any]:
 
 
 def _column(tokens: Sequence[Mapping[Any, Any]], name: Hashable) -> tuple[Ints, list[Any]]:
+    """Return the codes and the distinct values of one of the tokens' keys."""
     try:
         return factorize([token.get(name) for token in tokens])
     except TypeError as error:
@@ -204,6 +206,7 @@ def _keys(codes: Ints, texts: Iterable[str]) -> np.ndarray:
 
 
 def _as_features(found: Any) -> Mapping[str, Any]:
+    """Return what the user's `features` gave as a dict from name to value."""
     if isinstance(found, Mapping):
         return {name: value for name, value in found.items() if value is not None}
     names = as_items(found, "the result of features")

@@ -32,8 +32,8 @@ from dagmm.support.limits import MAX_OFFSET, check_entries
 from dagmm.support.threads import parallel_map
 from dagmm.support.wording import show
 
-_BATCH_ENTRIES = 2**21
-_BATCH_ROWS = 2**15
+_BATCH_ENTRIES = 2**21  # 16 MiB for each table of scores
+_BATCH_ROWS = 2**15  # bounds the features held at once when there are few tags
 
 
 class Tagger(BaseEstimator):

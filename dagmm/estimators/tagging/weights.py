@@ -11,10 +11,10 @@ from dagmm.estimators.tagging.corpus import Corpus
 from dagmm.estimators.tagging.lattice import Lattice, Terms, path_score
 from dagmm.support.arrays import Floats, Ints
 
-_RUNS = 100
-_SHARE = 0.1
-_MOST_HELD_ROWS = 6_000
-_MOST_ROWS = 80_000
+_RUNS = 100  # the fewest, so that what is held out comes from all over the corpus
+_SHARE = 0.1  # held out; the rest must train terms nearly as good as the final ones
+_MOST_HELD_ROWS = 6_000  # plenty for a few weights
+_MOST_ROWS = 80_000  # in both parts, which bounds the cost of this extra fit
 _PRECISION = 100.0
 """Of a normal prior about the starting weights, which keeps them sane when little is held out."""
 

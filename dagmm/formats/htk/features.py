@@ -23,7 +23,7 @@ _KINDS = (
 _FLAGS = {letter: 0o100 << bit for bit, letter in enumerate("ENDACZK0VT")}
 _SHORT_KINDS = ("WAVEFORM", "IREFC", "DISCRETE")
 _LARGEST_SHORT = 32767
-_TICKS_PER_SECOND = 10**7
+_TICKS_PER_SECOND = 10**7  # HTK counts time in units of 100 ns
 _SCALING_FRAMES = 4  # a compressed file's two float32 vectors count as four int16 frames
 
 
@@ -130,6 +130,7 @@ def write_features(
 
 
 def _header(content: bytes, path: PathLike) -> Header:
+    """Return a file's header, checked against its size."""
     if len(content) < _HEADER.size:
         raise DataError(f"{path} is truncated: {len(content)} bytes cannot hold an HTK header.")
     stored, ticks, width, code = _HEADER.unpack_from(content)
@@ -158,6 +159,7 @@ def _checksum(body: bytes | memoryview) -> bytes:
 
 
 def _frames(features: ArrayLike) -> np.ndarray:
+    """Return (frames, D) numbers that float32 can hold."""
     try:
         frames = np.asarray(features, np.float64)
     except (TypeError, ValueError) as error:

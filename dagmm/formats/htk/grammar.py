@@ -22,7 +22,7 @@ LOG_FLOOR = 32767
 """What is stored for 1e-6 or less. HTK scores it as 1e-6, or as zero with DISCRETELZERO = T."""
 SKIPPED_WEIGHT = 1e-5
 """HTK's MINMIX: it leaves out a mixture component whose weight is no larger."""
-SUM_TOLERANCE = 0.01 + 1e-9
+SUM_TOLERANCE = 0.01 + 1e-9  # files round their probabilities, so sums may be off by a hundredth
 
 _REPEATED = re.compile(r"([0-9]{1,5})(?:\*([0-9]{1,5}))?")
 _UNSUPPORTED = {
@@ -88,6 +88,7 @@ class Parser:
         }
 
     def read(self, tokens: Tokens) -> None:
+        """Add the models and macros of one file."""
         self._tokens = tokens
         while tokens.next:
             if tokens.accept("~o"):
@@ -118,6 +119,7 @@ class Parser:
         return self._macros[kind, name]
 
     def _unexpected(self, expected: str) -> DagmmError:
+        """Return the error for the next token, which may be a feature that is not supported."""
         if self._tokens.next in _UNSUPPORTED:
             word = self._tokens.take()
             return self._tokens.fault(
@@ -208,6 +210,7 @@ class Parser:
         return self._tokens.numbers(1)[0], self._shared("~m")
 
     def _symbols(self, count: int) -> Floats:
+        """Read a <DPROB> table: scaled negative logarithms, with `*n` for a repeat."""
         self._symbols_read += count  # a few bytes of repeats can stand for thousands
         check_entries(self._symbols_read, "The <DPROB> tables", "Split the file.", 2**24)
         stored, repeats, total = [], [], 0
@@ -251,6 +254,7 @@ class Parser:
         return self._tokens.numbers(self._dimension())
 
     def _inverse(self) -> Floats:
+        """Read the upper triangle of a precision matrix, and return the covariance."""
         self._expect("<INVCOVAR>")
         size = self._dimension()
         triangle = self._tokens.numbers(size * (size + 1) // 2)

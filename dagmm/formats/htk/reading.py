@@ -63,6 +63,7 @@ def _entries(hmm: Hmm) -> int:
 
 
 def _model(hmm: Hmm) -> Model:
+    """Return the `Model` that scores as HTK does, with the file's shared parts tied."""
     masses = np.array([state.weights.sum() for state in hmm.states])
     start, moves, end = _stochastic(hmm.transitions, masses)
     states = [*hmm.states, hmm.states[0]]  # the exit state never emits, so any density serves
@@ -103,6 +104,7 @@ def _stochastic(transitions: Floats, masses: Floats) -> tuple[Floats, Floats, Fl
 
 
 def _potential(moves: Floats, slack: Floats) -> Floats:
+    """Return the scales h that solve h = moves @ h + slack."""
     try:
         h = np.linalg.solve(np.eye(len(moves)) - moves, slack).astype(np.float64)
     except np.linalg.LinAlgError:
@@ -113,6 +115,7 @@ def _potential(moves: Floats, slack: Floats) -> Floats:
 
 
 def _emission(states: list[State]) -> tuple[Family, dict[str, Floats]]:
+    """Return the states' output family and its parameters, padding the smaller mixtures."""
     width = max(len(state.weights) for state in states)
     weights = np.zeros((len(states), width))
     for row, state in zip(weights, states, strict=True):

@@ -38,10 +38,6 @@ class Tokens:
             self._move(self._end)
         return found
 
-    def expect(self, token: str) -> None:
-        if not self.accept(token):
-            raise self.error(token)
-
     def count(self, low: int = 1, high: int = 32767) -> int:
         word = self.next
         if not (word.isascii() and word.isdigit() and len(word) < 10 and low <= int(word) <= high):
@@ -67,6 +63,7 @@ class Tokens:
         return values
 
     def name(self) -> str:
+        """Take a name, undoing its quotes and HTK's escapes."""
         word = self.next
         quoted = word[:1] in "\"'"
         if not word or word[0] in "<~" or (quoted and (len(word) < 2 or word[-1] != word[0])):

@@ -81,6 +81,7 @@ def _kind_read(parts: Mapping[str, Standard]) -> str:
 
 
 def _options(name: str, parts: Standard, kind: str) -> str:
+    """Return a model's `~o` line, once sure that HTK can hold its output."""
     if isinstance(parts.output, Categorical) and parts.output.end is None:
         return "~o <STREAMINFO> 1 1 <VECSIZE> 1 <NULLD> <DISCRETE>"
     if type(parts.output) not in (Gaussian, GaussianMixture):
@@ -101,6 +102,7 @@ def _options(name: str, parts: Standard, kind: str) -> str:
 
 
 def _model(name: str, parts: Standard, exit_probability: float | None) -> Iterator[str]:
+    """Yield the lines of one model."""
     emitting, transitions = _transitions(name, parts, exit_probability)
     yield from (f"~h {quote(name)}", "<BEGINHMM>", f"<NUMSTATES> {len(transitions)}")
     mixture = None if parts.output.discrete else components(parts)
@@ -150,6 +152,7 @@ def _symbols(probabilities: np.ndarray) -> Iterator[str]:
 
 
 def _mixture(weights: Floats, means: Floats, covs: Floats) -> Iterator[str]:
+    """Yield the lines of one state's Gaussians."""
     size = means.shape[-1]
     if len(weights) > 1:
         yield f"<NUMMIXES> {len(weights)}"

@@ -15,8 +15,8 @@ from dagmm.potentials import contract
 from dagmm.proofs.criteria.expressions import (
     OUTPUTS,
     STATES,
-    Expansion,
     Expression,
+    WrittenOut,
     collect,
     expand,
 )
@@ -27,7 +27,7 @@ from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 from dagmm.support.wording import show
 
-_MAX_JOINT_ENTRIES = 2**24
+_MAX_JOINT_ENTRIES = 2**24  # 128 MiB, and each term takes a pass over it
 _STEPWISE = {
     "stepwise states": (STATES, OUTPUTS, "MI(S, O) = sum_i MI(s[i], O)"),
     "stepwise outputs": (OUTPUTS, STATES, "MI(S, O) = sum_i MI(S, o[i])"),
@@ -49,6 +49,7 @@ class Assumption(NamedTuple):
 
     @classmethod
     def read(cls, text: str, aliases: Mapping[str, str] | None = None) -> Assumption:
+        """Parse an equation, or the name of a stepwise assumption."""
         name = " ".join(text.lower().split()) if isinstance(text, str) else ""
         if name in _STEPWISE:
             stepping, whole, total = _STEPWISE[name]
@@ -58,7 +59,7 @@ class Assumption(NamedTuple):
         zero = parse_assumption(text, aliases)
         return cls(" ".join(text.split()), zero)
 
-    def equations(self, length: int) -> list[Expansion] | None:
+    def equations(self, length: int) -> list[WrittenOut] | None:
         """Return all that it makes zero at one length, or None if it is undefined there."""
         if self.stepwise is None:
             zero = expand(self.zero, length)
@@ -82,7 +83,7 @@ def summed_axes(nodes: frozenset[Node], length: int) -> tuple[int, ...]:
     return tuple(axis for axis, node in enumerate(every) if node not in nodes)
 
 
-def evaluate(expansion: Expansion, joint: Floats) -> Floats:
+def evaluate(expansion: WrittenOut, joint: Floats) -> Floats:
     """Return an expansion's value at each entry of a joint table; anything where that is zero."""
     total = np.zeros(joint.shape)
     for nodes, coefficient in expansion.items():

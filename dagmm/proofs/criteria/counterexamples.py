@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.proofs.criteria.assumptions import evaluate, summed_axes
-from dagmm.proofs.criteria.expressions import Expansion
+from dagmm.proofs.criteria.expressions import WrittenOut
 from dagmm.support.arrays import Floats
 
 _SIZES = [(2, 2), (3, 2), (3, 3), (2, 1)]  # how many states and outputs
-_MAX_ENTRIES = 2**16
-_MAX_PROJECTED_ENTRIES = 100
+_MAX_ENTRIES = 2**16  # of a joint; a search that finds nothing must still end quickly
+_MAX_PROJECTED_ENTRIES = 100  # of a joint to move onto the assumptions, as each costs a derivative
 _WORK = 2**23  # entries times terms to spend on the random joints of one size
-_SATISFIED = 1e-13
+_MOST_STEPS = 40  # of Gauss-Newton; a new random joint is cheaper than a slow convergence
+_SATISFIED = 1e-13  # an error in log probability that is only rounding
 
 
 class Counterexample(NamedTuple):
@@ -36,6 +37,7 @@ class Counterexample(NamedTuple):
     tie: bool = False
 
     def describe(self) -> list[str]:
+        """Return the lines that a verdict shows."""
         length = len(self.outputs)
         first, second = self.paths
         lines = [
@@ -56,8 +58,8 @@ class Dispute(NamedTuple):
     """Two criteria and the equations to respect, written out at one length."""
 
     length: int
-    criteria: Sequence[Expansion]
-    zeros: Sequence[Expansion]
+    criteria: Sequence[WrittenOut]
+    zeros: Sequence[WrittenOut]
 
 
 def refute(disputes: Sequence[Dispute]) -> Counterexample | None:
@@ -66,14 +68,14 @@ def refute(disputes: Sequence[Dispute]) -> Counterexample | None:
     for sizes in _SIZES:
         for dispute in disputes:
             if prod(sizes) ** dispute.length <= _MAX_ENTRIES:
-                for found in _Search(dispute, sizes, rng).run():
+                for found in _JointSearch(dispute, sizes, rng).run():
                     if not found.tie:
                         return found
                     tie = tie or found
     return tie
 
 
-class _Search:
+class _JointSearch:
     """Tries joints of one shape. They are held as logits, which keeps them positive."""
 
     def __init__(self, dispute: Dispute, sizes: tuple[int, int], rng: np.random.Generator) -> None:
@@ -85,6 +87,7 @@ class _Search:
         self.margin = 1e-5 if self.zeros else 1e-11
 
     def run(self) -> Iterator[Counterexample]:
+        """Yield counterexamples among random joints, and then between pairs of them."""
         terms = sum(map(len, [*self.criteria, *self.zeros]))
         count = min(24, _WORK // (max(prod(self.shape), 2000) * terms))
         tried = []
@@ -125,7 +128,7 @@ class _Search:
 
     def _meet(self, logits: Floats) -> Floats | None:
         """Move onto the assumptions by Gauss-Newton steps, or return None."""
-        for _ in range(40):
+        for _ in range(_MOST_STEPS):
             joint = _joint(logits)
             errors = np.ravel([evaluate(zero, joint) for zero in self.zeros])
             if np.abs(errors).max(initial=0) < _SATISFIED:
@@ -146,6 +149,10 @@ class _Search:
         return [score - score.max(axis=0) for score in scores]
 
     def _split(self, logits: Floats, ties: bool) -> Iterator[Counterexample]:
+        """Yield a counterexample if on this joint no path is best by both criteria.
+
+        With `ties`, it is enough that a path is best by one of them only.
+        """
         first, second = self._scores(logits)
         compromise = np.minimum(first, second).max(axis=0)
         output = compromise.argmin()
@@ -166,7 +173,7 @@ def _digits(number: np.integer, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(number, shape)))
 
 
-def _scaled(expansion: Expansion) -> Expansion:
+def _scaled(expansion: WrittenOut) -> WrittenOut:
     largest = max(map(abs, expansion.values()), default=1)
     return {nodes: float(value / largest) for nodes, value in expansion.items()}
 
@@ -176,7 +183,7 @@ def _joint(logits: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def _slopes(expansion: Expansion, joint: Floats) -> Floats:
+def _slopes(expansion: WrittenOut, joint: Floats) -> Floats:
     """Return the derivative of each entry's value by each logit: P(y | nodes of x) - P(y)."""
     slopes, flat = np.zeros((joint.size, joint.size)), joint.ravel()
     for nodes, coefficient in expansion.items():

@@ -16,12 +16,13 @@ from dagmm.definition import Definition
 from dagmm.engine import Chain
 from dagmm.errors import DataError, ImpossibleEvidence, ParameterError, TooLarge
 from dagmm.potentials import Density
-from dagmm.proofs.criteria.expressions import ONE, Expression, Term, value_at
+from dagmm.proofs.criteria.expressions import ONE, Expression, LogTerm, value_at
 from dagmm.proofs.criteria.locality import ALL_STATES, Localiser
-from dagmm.proofs.criteria.marginals import Columns, Marginal
+from dagmm.proofs.criteria.marginals import CodeColumns, Marginal
 from dagmm.proofs.criteria.notation import parse_criterion
 from dagmm.proofs.criteria.roles import Roles
 from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import choices, show
 
 MAX_PATHS = 2**16
@@ -95,13 +96,13 @@ class Criterion:
     def _read(
         self, model: Any, data: Any, options: DataOptions, ignored: Iterable[str]
     ) -> tuple[Definition, Reading]:
+        """Return the part of the model that the criterion uses, and the data for that part."""
         definition = self.roles.within(model, "A criterion")
         if options.get("soft"):
             raise ParameterError("A criterion is defined on values, not weights. Leave out `soft`.")
         asked: Any = options.get("hidden")
-        several = isinstance(asked, Iterable) and not isinstance(asked, str)
         used = (self.roles.states, *self.roles.outputs)
-        hidden = [*(asked if several else [] if asked is None else [asked]), *ignored]
+        hidden = [*([] if asked is None else one_or_several(asked)), *ignored]
         whole = model.definition
         hidden += [name for name in whole.template.modelled if name not in used]
         settings: DataOptions = {**options, "hidden": hidden}
@@ -109,7 +110,7 @@ class Criterion:
         columns = {n: c for n, c in reading.dataset.columns.items() if n in definition.families}
         return definition, reading._replace(dataset=replace(reading.dataset, columns=columns))
 
-    def _by_length(self, dataset: Dataset) -> Iterator[tuple[Ints, Ints, Columns]]:
+    def _by_length(self, dataset: Dataset) -> Iterator[tuple[Ints, Ints, CodeColumns]]:
         """Yield the sequences of each length: their numbers, their rows and their columns."""
         lengths = np.diff(dataset.bounds)
         for length in np.unique(lengths):
@@ -119,7 +120,7 @@ class Criterion:
             columns |= {name: codes[rows] for name, codes in dataset.columns.items()}
             yield sequences, rows, columns
 
-    def _weighted(self, expression: Expression, length: int) -> Iterator[tuple[Term, float]]:
+    def _weighted(self, expression: Expression, length: int) -> Iterator[tuple[LogTerm, float]]:
         """Yield the terms that count at this length, with their weights."""
         for term, coefficient in expression.items():
             if (value := value_at(coefficient, length)) is None:
@@ -129,7 +130,8 @@ class Criterion:
             if value:
                 yield term, float(value)
 
-    def _scores(self, definition: Definition, columns: Columns) -> Floats:
+    def _scores(self, definition: Definition, columns: CodeColumns) -> Floats:
+        """Return the criterion for each of some complete sequences of one length."""
         count, length = columns[self.roles.states].shape
         weights = {frozenset([ALL_STATES]): 0.0} | dict(self._weighted(self.expression, length))
         scores = np.full(count, weights.pop(ONE, 0.0))
@@ -177,6 +179,7 @@ class Criterion:
         return path
 
     def _enumerate(self, definition: Definition, dataset: Dataset) -> Ints:
+        """Return each sequence's best path, by scoring every path."""
         name, longest = self.roles.states, int(np.diff(dataset.bounds).max())
         size = definition.size(name)
         if size ** min(longest, 64) > MAX_PATHS:

@@ -26,10 +26,11 @@ from dagmm.proofs.criteria.expressions import (
     write_sum,
 )
 from dagmm.proofs.verdict import Verdict
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import listing
 
-_LONGEST_WRITTEN_OUT = 16
-_LENGTHS_TO_SEARCH = 4
+_LONGEST_WRITTEN_OUT = 16  # short sequences have coincidences that the general form misses
+_LENGTHS_TO_SEARCH = 4  # joints grow exponentially, so only the shortest can be searched
 
 
 def same_decision(
@@ -41,8 +42,7 @@ def same_decision(
     neither a proof nor a counterexample, this raises `Undecided`.
     """
     criteria = [(c if isinstance(c, Criterion) else Criterion(c)).expression for c in (a, b)]
-    several = isinstance(assuming, Iterable) and not isinstance(assuming, str)
-    texts: Any = assuming if several else [] if assuming is None else [assuming]
+    texts = [] if assuming is None else one_or_several(assuming)
     assumptions = [Assumption.read(text) for text in texts]
     weights = _cancel(criteria, [assumption.zero for assumption in assumptions], FUNCTIONS)
     exceptions = None if weights is None else _exceptions(weights)
@@ -117,6 +117,7 @@ def _dispute(
 
 
 def _holds_at(criteria: list[Expression], assumptions: Sequence[Assumption], length: int) -> bool:
+    """Whether the criteria cancel at this length, or are undefined there."""
     if length <= _LONGEST_WRITTEN_OUT:
         dispute = _dispute(criteria, assumptions, length)
         return dispute is None or _cancels(dispute.criteria, dispute.zeros)
@@ -132,6 +133,7 @@ def _proof(
     weights: list[Any],
     exceptions: list[int],
 ) -> Verdict:
+    """Return the verdict that shows how `weights` cancel the first criterion."""
     names = ["B", *(f"Z{number + 1}" for number in range(len(assumptions)))]
     parts = [criteria[1], *(assumption.zero for assumption in assumptions)]
     rest = combine((1, criteria[0]), *((-w, part) for w, part in zip(weights, parts, strict=True)))

@@ -18,8 +18,8 @@ STATES, OUTPUTS = "s", "o"
 WHOLE, FIXED = "*", ""
 INDICES = "ijk"
 
-_MAX_TERMS = 1000
-_MAX_EXPANDED_TERMS = 100_000
+_MAX_TERMS = 1000  # far more than anyone writes, and few enough for exact linear algebra
+_MAX_EXPANDED_TERMS = 100_000  # each is a Python set, so this bounds the wait
 
 
 class Item(NamedTuple):
@@ -47,14 +47,14 @@ class Item(NamedTuple):
         return f"{self.kind}[{self.clock}{f'{self.at:+d}' if self.at else ''}]"
 
 
-Term = frozenset[Item]
+LogTerm = frozenset[Item]
 """The log joint probability of some items, summed over their indices. The empty term is 1."""
-Expression = dict[Term, Any]
+Expression = dict[LogTerm, Any]
 """Each term's coefficient, a non-zero member of `FUNCTIONS`."""
-Expansion = dict[frozenset[Node], Any]
+WrittenOut = dict[frozenset[Node], Any]
 """An expression at one length: sets of nodes with rational coefficients."""
 
-ONE: Term = frozenset()
+ONE: LogTerm = frozenset()
 
 
 def collect(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -81,7 +81,7 @@ def indices(term: Iterable[Item]) -> list[str]:
     return sorted({item.clock for item in term} - {WHOLE, FIXED})
 
 
-def renamed(term: Term, names: Mapping[str, str]) -> Term:
+def renamed(term: LogTerm, names: Mapping[str, str]) -> LogTerm:
     return frozenset(item._replace(clock=names.get(item.clock, item.clock)) for item in term)
 
 
@@ -100,7 +100,7 @@ def canonical(expression: Expression) -> Expression:
     return collect(pairs)
 
 
-def _shifted(term: Term, pending: list[str]) -> Iterator[tuple[Term, int]]:
+def _shifted(term: LogTerm, pending: list[str]) -> Iterator[tuple[LogTerm, int]]:
     """Use sum g(i + a) = sum g(i) + g(n) + ... + g(n + a - 1) - g(0) - ... - g(a - 1)."""
     if not pending:
         yield term, 1
@@ -117,14 +117,14 @@ def _shifted(term: Term, pending: list[str]) -> Iterator[tuple[Term, int]]:
             yield from ((each, side * sign) for each, sign in _shifted(edge, others))
 
 
-def _named_in_order(term: Term) -> Term:
+def _named_in_order(term: LogTerm) -> LogTerm:
     options = (
         renamed(term, dict(zip(old, INDICES, strict=False))) for old in permutations(indices(term))
     )
     return min(options, key=_in_order)
 
 
-def _in_order(term: Term) -> list[tuple[bool, str, int]]:
+def _in_order(term: LogTerm) -> list[tuple[bool, str, int]]:
     return sorted((item.kind != STATES, item.clock, item.at) for item in term)
 
 
@@ -134,7 +134,7 @@ def value_at(coefficient: Any, length: int) -> Any:
     return coefficient.numer(length) / below if below else None
 
 
-def expand(expression: Expression, length: int) -> Expansion | None:
+def expand(expression: Expression, length: int) -> WrittenOut | None:
     """Write out every sum at one length. Return None if a coefficient is undefined there."""
     values = {term: value_at(coefficient, length) for term, coefficient in expression.items()}
     if any(value is None for value in values.values()):
@@ -150,7 +150,8 @@ def expand(expression: Expression, length: int) -> Expansion | None:
     )
 
 
-def _node_sets(term: Term, length: int) -> Iterator[frozenset[Node]]:
+def _node_sets(term: LogTerm, length: int) -> Iterator[frozenset[Node]]:
+    """Yield a term's nodes for each value of its indices."""
     clocks = indices(term)
     for values in product(range(length), repeat=len(clocks)):
         times = dict(zip(clocks, values, strict=True))
@@ -179,7 +180,7 @@ def write_sum(parts: Iterable[tuple[Any, str]]) -> str:
     return written or "0"
 
 
-def _write_term(term: Term) -> str:
+def _write_term(term: LogTerm) -> str:
     items = sorted(term, key=lambda item: _in_order(frozenset([item])))
     sums = "".join(f"sum_{clock} " for clock in indices(term))
     return f"{sums}log P({', '.join(map(str, items))})" if term else ""

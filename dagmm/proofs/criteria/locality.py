@@ -18,8 +18,8 @@ from dagmm.proofs.criteria.expressions import (
     WHOLE,
     Expression,
     Item,
+    LogTerm,
     N,
-    Term,
     canonical,
     combine,
     indices,
@@ -48,7 +48,8 @@ class Localiser:
             parts.append((coefficient, local))
         return {term: c for term, c in combine(*parts).items() if involves_states(term)}
 
-    def _term(self, term: Term) -> Expression | None:
+    def _term(self, term: LogTerm) -> Expression | None:
+        """Return a term in neighbouring states only, or None if the model allows no such form."""
         rest = term - {ALL_STATES}
         if rest == term:
             places = {(i.clock, i.clock == FIXED and i.at < 0) for i in term if i.kind == STATES}
@@ -62,7 +63,7 @@ class Localiser:
         window = {Item(STATES, item.clock, item.at + step) for item in rest for step in reach}
         return combine((N, prior), (1, _conditional(rest, window)))
 
-    def _chain(self, given: Term) -> Expression | None:
+    def _chain(self, given: LogTerm) -> Expression | None:
         """Return log P(S | given) by the chain rule, if each state needs only a few before it."""
         roles = self._roles
         names = [roles.states, *roles.outputs] if given else [roles.states]

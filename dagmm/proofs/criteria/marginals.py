@@ -17,13 +17,13 @@ from dagmm.compiler import Axis
 from dagmm.data import MISSING, Dataset
 from dagmm.definition import Definition
 from dagmm.inference.binding import bind
-from dagmm.proofs.criteria.expressions import FIXED, STATES, WHOLE, Item, Term, indices
+from dagmm.proofs.criteria.expressions import FIXED, STATES, WHOLE, Item, LogTerm, indices
 from dagmm.proofs.criteria.roles import Roles
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries
 
-_BATCH_ENTRIES = 2**22
-Columns = Mapping[str, Ints]
+_BATCH_ENTRIES = 2**22  # 32 MiB of posteriors at a time
+CodeColumns = Mapping[str, Ints]
 """Codes as (sequences, length), for the states if they are given, the outputs and the inputs."""
 
 
@@ -35,7 +35,7 @@ class Marginal:
     """
 
     def __init__(
-        self, definition: Definition, roles: Roles, term: Term, length: int, open_states: bool
+        self, definition: Definition, roles: Roles, term: LogTerm, length: int, open_states: bool
     ) -> None:
         self._definition, self._roles, self._length = definition, roles, length
         states = sorted(item for item in term if item.kind == STATES and item.clock != WHOLE)
@@ -54,13 +54,14 @@ class Marginal:
         self._entries = self._copies * length * prod(definition.size(a.name) for a in self._scope)
         check_entries(self._entries, f"A term at length {length:,}", "Use shorter sequences.")
 
-    def values(self, columns: Columns) -> Floats:
+    def values(self, columns: CodeColumns) -> Floats:
         """Return what each row adds to the term, as (sequences, length, *open axes)."""
         count, step = len(columns[self._roles.outputs[0]]), max(1, _BATCH_ENTRIES // self._entries)
         batches = [slice(start, start + step) for start in range(0, count, step)]
         return np.concatenate([self._batch({n: c[b] for n, c in columns.items()}) for b in batches])
 
-    def _batch(self, columns: Columns) -> Floats:
+    def _batch(self, columns: CodeColumns) -> Floats:
+        """Return the term's table at each row: the evidence times the posterior, in logarithms."""
         definition = self._definition
         copies = {name: codes.repeat(self._copies, axis=0) for name, codes in columns.items()}
         inputs = {name: copies[name] for name in definition.template.inputs}
@@ -99,12 +100,12 @@ class Marginal:
                 shown[copy, span.start : max(span.stop, 0)] = True
         return shown
 
-    def _dataset(self, columns: Columns, count: int) -> Dataset:
+    def _dataset(self, columns: CodeColumns, count: int) -> Dataset:
         flat = {name: codes.ravel() for name, codes in columns.items() if codes.max() > MISSING}
         gappy = frozenset(name for name, codes in flat.items() if codes.min() == MISSING)
         return Dataset(np.arange(count + 1) * self._length, flat, gappy)
 
-    def _posterior(self, data: Dataset, columns: Columns) -> Floats:
+    def _posterior(self, data: Dataset, columns: CodeColumns) -> Floats:
         """Return the running items' log posterior: at the data's values, or with open axes."""
         chain = bind(self._definition, data, [axis.name for axis in self._scope])
         (table,) = engine.log_smoothed(chain, data, [self._scope])

@@ -66,6 +66,7 @@ _EXAMPLES = {
     "criterion": "log P(S) + sum_i log P(o[i] | s[i])",
     "assumption": "MI(S, O) = sum_i MI(s[i], O)",
 }
+# Far past any real criterion. They keep exact arithmetic on a mistaken one from running for ever.
 _MAX_CHARACTERS = 4000
 _MAX_OFFSET = 12
 _MAX_DEGREE = 6
@@ -88,13 +89,14 @@ def _parser() -> Lark:
 
 
 def _parse(text: str, start: str, aliases: Mapping[str, str]) -> Expression:
+    """Read text by the rule `start` of the grammar, and name the text in any error."""
     advice = f"Write it like {_EXAMPLES[start]}."
     if not isinstance(text, str):
         raise FormulaError(f"The {start} is {show(text)}, which is not text. {advice}")
     if len(text) > _MAX_CHARACTERS:
         raise TooLarge(f"The {start} is over {_MAX_CHARACTERS} characters long. Shorten it.")
     try:
-        return _Reader(aliases).transform(_parser().parse(text, start=start))
+        return _ToExpression(aliases).transform(_parser().parse(text, start=start))
     except UnexpectedInput as error:
         raise FormulaError(f"{locate_error(error, text, _parser())}\n{advice}") from None
     except VisitError as error:
@@ -103,7 +105,7 @@ def _parse(text: str, start: str, aliases: Mapping[str, str]) -> Expression:
         raise
 
 
-class _Reader(Transformer_NonRecursive):
+class _ToExpression(Transformer_NonRecursive):
     """Works a tree out into an `Expression`. An index gets a number once its sum is taken."""
 
     def __init__(self, aliases: Mapping[str, str]) -> None:
@@ -195,6 +197,7 @@ class _Reader(Transformer_NonRecursive):
 
 
 def _summed(expression: Expression, clock: str) -> Expression:
+    """Return the sum over an index. A term without that index is multiplied by n."""
     pairs = []
     for term, coefficient in expression.items():
         used = indices(term)
@@ -214,6 +217,7 @@ def _times(left: Expression, right: Expression) -> Expression:
 
 
 def _bounded(expression: Expression) -> Expression:
+    """Return the expression, once sure that its coefficients are within the limits."""
     for coefficient in expression.values():
         for side in (coefficient.numer, coefficient.denom):
             bits = max(max(abs(c.numerator), c.denominator) for c in side.values()).bit_length()

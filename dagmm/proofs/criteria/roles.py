@@ -9,6 +9,7 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.proofs.criteria.expressions import OUTPUTS, STATES
 from dagmm.proofs.discrete import check_discrete, definition_of, restrict
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import choices, show
 
 
@@ -20,11 +21,10 @@ class Roles(NamedTuple):
 
     @classmethod
     def of(cls, states: str, outputs: str | Iterable[str]) -> Roles:
-        several = isinstance(outputs, Iterable) and not isinstance(outputs, str)
-        names: list[Any] = [states, *(outputs if several else [outputs])]
-        if not all(isinstance(name, str) for name in names) or not 1 < len(set(names)) == len(
-            names
-        ):
+        """Return the roles that a user's `states` and `outputs` name."""
+        names = [states, *one_or_several(outputs)]
+        named = all(isinstance(name, str) for name in names)
+        if not named or not 1 < len(set(names)) == len(names):
             raise ParameterError(
                 f"states={show(states)} and outputs={show(outputs)} must name different variables."
             )

@@ -17,9 +17,10 @@ from dagmm.proofs.discrete import check_discrete, definition_of, restrict
 from dagmm.proofs.equivalence.automaton import Alphabets, build, loop_position
 from dagmm.proofs.equivalence.spans import TOLERANCE, Word, differences
 from dagmm.proofs.verdict import Verdict
+from dagmm.support.several import one_or_several
 from dagmm.support.wording import listing
 
-Columns = dict[str, list[Hashable]]
+LabelColumns = dict[str, list[Hashable]]
 
 
 # NumPy's and SciPy's threads get in each other's way on these many small factorisations.
@@ -60,6 +61,7 @@ def same_distribution(a: Any, b: Any, over: str | Iterable[str] | None = None) -
 
 
 def _compared(models: Sequence[Definition], over: str | Iterable[str] | None) -> list[str]:
+    """Return the variables to compare: `over`, or else all, which the models must share."""
     first, second = (model.template.modelled for model in models)
     if over is None and set(first) != set(second):
         raise ParameterError(
@@ -67,8 +69,7 @@ def _compared(models: Sequence[Definition], over: str | Iterable[str] | None) ->
             f"{listing(second)}. Name those to compare, as in "
             f"over={[name for name in first if name in second]}."
         )
-    over = [over] if isinstance(over, str) or not isinstance(over, Iterable | None) else over
-    names = list(first if over is None else over)
+    names = list(first) if over is None else one_or_several(over)
     if not names:
         raise ParameterError("`over` is empty. Name the variables to compare.")
     return names
@@ -107,7 +108,7 @@ def _covers(model: Definition, length: int) -> bool:
 
 def _witnesses(
     models: Sequence[Definition], alphabets: Alphabets, searches: Sequence[tuple[int, int | None]]
-) -> Iterator[tuple[Columns, list[float]]]:
+) -> Iterator[tuple[LabelColumns, list[float]]]:
     """Yield the sequences that the search suspects and scoring, safe from underflow, confirms."""
     for length, loop in searches:
         for word in differences(build(models, alphabets, length, loop)):
@@ -117,9 +118,10 @@ def _witnesses(
                 yield columns, scores
 
 
-def _spelt(word: Word, alphabets: Alphabets) -> Columns:
+def _spelt(word: Word, alphabets: Alphabets) -> LabelColumns:
+    """Return the sequence that a route through the automaton reads."""
     length, t = sum(move.closes for move, _ in word), 0
-    columns: Columns = {name: [None] * length for name in alphabets}
+    columns: LabelColumns = {name: [None] * length for name in alphabets}
     for move, value in word:
         if move.reads:
             name, position = move.reads
@@ -131,11 +133,12 @@ def _spelt(word: Word, alphabets: Alphabets) -> Columns:
     return columns
 
 
-def _length(columns: Columns) -> int:
+def _length(columns: LabelColumns) -> int:
     return max(map(len, columns.values()))
 
 
-def _score(model: Definition, columns: Columns) -> float:
+def _score(model: Definition, columns: LabelColumns) -> float:
+    """Return a sequence's log-likelihood by the engine, as a check on the automaton."""
     coded = {}
     for name in columns.keys() & model.families.keys():
         codes = {label: code for code, label in enumerate(model.families[name].labels or ())}
@@ -147,8 +150,9 @@ def _score(model: Definition, columns: Columns) -> float:
 
 
 def _refutation(
-    models: Sequence[Definition], subject: str, columns: Columns, scores: list[float]
+    models: Sequence[Definition], subject: str, columns: LabelColumns, scores: list[float]
 ) -> Verdict:
+    """Return the verdict that shows a sequence which the models score differently."""
     import pandas as pd
 
     length = _length(columns)

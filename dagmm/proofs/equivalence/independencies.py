@@ -13,7 +13,7 @@ from dagmm.proofs.verdict import Verdict
 from dagmm.support.limits import check_entries
 from dagmm.support.wording import show
 
-_MAX_COMPARED_NODES = 5_000_000
+_MAX_COMPARED_NODES = 5_000_000  # over all lengths; each is visited in Python
 _Pair = frozenset[Node]
 
 

@@ -22,28 +22,28 @@ from dagmm.support.limits import check_entries
 
 TOLERANCE = 1e-11
 """The relative difference, for each position of a sequence, that counts as rounding."""
-_INDEPENDENT = 1e-12
-_UNLIKELY, _GAIN = 1e-3, 1.001
+_INDEPENDENT = 1e-12  # under `TOLERANCE`, so that no difference that counts is dropped
+_UNLIKELY, _GAIN = 1e-3, 1.001  # a state under this share is followed while it gains by this ratio
 _INCUMBENT = 4.0  # a message replaces one of the basis only if it spans this much more
 _MAX_EXTRA_WORK = 30_000_000  # numbers looked at for messages that add nothing to a span
-_COST_OF_A_CALL = 10_000
+_COST_OF_A_CALL = 10_000  # NumPy's overhead for a batch, in numbers looked at
 
 Word = list[tuple[Move, int]]
 """The moves of a route, each with the value that it reads."""
 
 
-class _Batch(NamedTuple):
+class _Messages(NamedTuple):
     """Messages at one junction, each scaled to a largest entry of 1, and how they got there."""
 
     contexts: Ints
     vectors: Floats
     length: int = 0
     move: Move | None = None
-    previous: _Batch | None = None
+    previous: _Messages | None = None
     sources: Ints = np.zeros(1, int)
     values: Ints = np.zeros(1, int)
 
-    def take(self, rows: Ints) -> _Batch:
+    def take(self, rows: Ints) -> _Messages:
         names = "contexts", "vectors", "sources", "values"
         return self._replace(**{name: getattr(self, name)[rows] for name in names})
 
@@ -55,7 +55,7 @@ class _Batch(NamedTuple):
             batch, row = batch.previous, batch.sources[row]
         return word
 
-    def advance(self, move: Move) -> _Batch:
+    def advance(self, move: Move) -> _Messages:
         """Return every possible message that one more reading makes of these."""
         count, options = len(self.contexts), move.targets.shape[1]
         width = sum(weights.shape[3] for weights in move.weights)
@@ -76,7 +76,9 @@ class _Batch(NamedTuple):
         taken = self.contexts[sources], chosen
         vectors = vectors[rows] / peaks[rows, None]
         length = self.length + move.closes
-        return _Batch(move.targets[taken], vectors, length, move, self, sources, move.values[taken])
+        return _Messages(
+            move.targets[taken], vectors, length, move, self, sources, move.values[taken]
+        )
 
 
 class _Junction:
@@ -87,9 +89,9 @@ class _Junction:
         self._peaks = np.zeros((contexts, width))
         self._bases: dict[int, Floats] = {}
         self._ranks: dict[int, int] = defaultdict(lambda: 1)
-        self.kept: list[_Batch] = []
+        self.kept: list[_Messages] = []
 
-    def admit(self, batch: _Batch, eager: bool) -> tuple[_Batch, bool]:
+    def admit(self, batch: _Messages, eager: bool) -> tuple[_Messages, bool]:
         """Return the messages to follow, and whether any enlarges a span.
 
         If `eager`, these include ones that improve a basis or raise an unlikely state.
@@ -142,12 +144,12 @@ def _pivots(basis: Floats, vectors: Floats) -> Ints:
 
 def _explore(
     moves: list[Move], start: int, junctions: dict[int, _Junction]
-) -> Iterator[tuple[int, _Batch]]:
+) -> Iterator[tuple[int, _Messages]]:
     """Yield the messages that reach each junction, breadth first, until no span grows."""
     leaving = defaultdict(list)
     for move in moves:
         leaving[move.source].append(move)
-    queue, extra_work = deque([(start, _Batch(np.zeros(1, int), np.ones((1, 2))))]), 0
+    queue, extra_work = deque([(start, _Messages(np.zeros(1, int), np.ones((1, 2))))]), 0
     while queue:
         source, before = queue.popleft()
         for move in leaving[source]:
@@ -181,14 +183,14 @@ def differences(automaton: Automaton) -> Iterator[Word]:
 class _Suffixes:
     """Ways to finish a sequence from one junction, as messages that run backwards."""
 
-    def __init__(self, batches: list[_Batch]) -> None:
+    def __init__(self, batches: list[_Messages]) -> None:
         self._rows = [(batch, row) for batch in batches for row in range(len(batch.contexts))]
         self._vectors = np.vstack([batch.vectors for batch in batches])
         self._lengths = np.array([batch.length for batch, _ in self._rows])
         contexts = np.concatenate([batch.contexts for batch in batches])
         self._by_context = dict(_groups(contexts, np.arange(len(contexts))))
 
-    def differences(self, batch: _Batch, split: int) -> Iterator[tuple[int, float, Word]]:
+    def differences(self, batch: _Messages, split: int) -> Iterator[tuple[int, float, Word]]:
         """Yield for each context its shortest difference: the length, minus its size, the route."""
         for context, rows in _groups(batch.contexts, np.arange(len(batch.contexts))):
             if (ends := self._by_context.get(context)) is None:
@@ -207,7 +209,7 @@ class _Suffixes:
 
 def _suffixes(automaton: Automaton) -> dict[int, _Suffixes]:
     """Return the empty suffix for the end, and a basis for each junction with hidden states."""
-    suffixes = {automaton.end: _Suffixes([_Batch(np.zeros(1, int), np.ones((1, 2)))])}
+    suffixes = {automaton.end: _Suffixes([_Messages(np.zeros(1, int), np.ones((1, 2)))])}
     hidden = {m.target for m in automaton.moves if any(w.shape[3] > 1 for w in m.weights)}
     if hidden:
         junctions: dict[int, _Junction] = {}

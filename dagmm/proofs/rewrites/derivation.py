@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dagmm.graph import Factor, Node, Ref, Template
 from dagmm.proofs.rewrites.edges import ChainEdge, Edge
-from dagmm.proofs.rewrites.rolling import LongSequence
+from dagmm.proofs.rewrites.rolling import ProbeSequence
 
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{} "}
@@ -129,7 +129,7 @@ class Derivation:
 
 def derive(edge: Edge, result: Template) -> Derivation:
     """Return the derivation of `result`, which is the edge's template with that edge reversed."""
-    long = LongSequence(edge)
+    long = ProbeSequence(edge)
     chain = isinstance(edge, ChainEdge)
     steps = tuple(_steps(long, edge.parent.name))
     kept = [
@@ -146,7 +146,7 @@ def derive(edge: Edge, result: Template) -> Derivation:
     )
 
 
-def _steps(long: LongSequence, name: str) -> Iterator[BayesStep]:
+def _steps(long: ProbeSequence, name: str) -> Iterator[BayesStep]:
     """Yield one step for each distinct pair of old factors."""
     seen = set()
     for node in long.nodes(name):

@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     uses: tuple[Use, ...]
 
 
-class Conditional(NamedTuple):
+class NewConditional(NamedTuple):
     """A node's parents once the edge is reversed, and the origin of its table."""
 
     parents: tuple[Node, ...]
@@ -53,7 +53,7 @@ class Edge:
     def __str__(self) -> str:
         return f"{self.parent} -> {self.child}"
 
-    def conditional(self, node: Node, length: int) -> Conditional | None:
+    def conditional(self, node: Node, length: int) -> NewConditional | None:
         """Return the new conditional of `node`, or None if it is an input."""
         own = self._use(node, length)
         if own is None:
@@ -69,9 +69,10 @@ class Edge:
             prior, likelihood = (theirs, own) if role == "evidence" else (own, theirs)
             if prior.axes[-1] in likelihood.axes:
                 return _side(role, node, prior, likelihood)
-        return Conditional(self.template.parents(node, length), Origin("kept", (own,)))
+        return NewConditional(self.template.parents(node, length), Origin("kept", (own,)))
 
     def _use(self, node: Node, length: int) -> Use | None:
+        """Return a node's old factor, with its axes named by nodes."""
         factor = self.template.factor_at(node, length)
         return Use(factor, (*factor.parent_nodes(node, length), node)) if factor else None
 
@@ -100,7 +101,7 @@ class ChainEdge(Edge):
                 f"new factors would form a cycle or vary with t. {USE_NETWORK}"
             )
 
-    def conditional(self, node: Node, length: int) -> Conditional:
+    def conditional(self, node: Node, length: int) -> NewConditional:
         following = self.parent.shifted(-2 * (self.parent.at or 0)).node(node.position or 0, length)
         if following:
             return _side("posterior", node, *self.step(self.starts[0], node, following))
@@ -140,6 +141,7 @@ def find_edge(template: Template, text: str) -> Edge:
 
 
 def _exists(template: Template, parent: Ref, child: Ref) -> bool:
+    """Whether long sequences have this edge."""
     ends = parent, child
     if child.name not in template.modelled:
         return False
@@ -152,7 +154,7 @@ def _exists(template: Template, parent: Ref, child: Ref) -> bool:
     return not parent.relative and end is not None and start in template.parents(end, length)
 
 
-def _side(role: str, node: Node, prior: Use, likelihood: Use) -> Conditional:
+def _side(role: str, node: Node, prior: Use, likelihood: Use) -> NewConditional:
     """Both ends inherit each other's parents; the old parent gains the old child too."""
     uses = (prior, likelihood)
     if role == "evidence":
@@ -160,4 +162,4 @@ def _side(role: str, node: Node, prior: Use, likelihood: Use) -> Conditional:
     else:
         axes, origin = (*prior.axes, *likelihood.axes), Origin("posterior", uses)
     parents = [a for a in axes if isinstance(a, Node) and a not in (node, prior.axes[-1])]
-    return Conditional(tuple(dict.fromkeys(parents)), origin)
+    return NewConditional(tuple(dict.fromkeys(parents)), origin)

@@ -24,7 +24,7 @@ from dagmm.support.arrays import Floats
 _ROUNDING = 3e-12
 
 
-class _Tables:
+class _TableMaker:
     """Follows recipes, given the old factors' tables."""
 
     def __init__(self, definition: Definition, old: Callable[[Factor], Floats | None]) -> None:
@@ -58,8 +58,8 @@ class _Tables:
 def reverse(definition: Definition, text: str) -> tuple[Definition, Derivation]:
     """Return the model with one edge reversed and the same joint distribution, and the steps."""
     edge = find_edge(definition.template, text)
-    numbers = _Tables(definition, lambda factor: definition.params.get(factor, {}).get("table"))
-    zeros = _Tables(definition, lambda factor: _spread(definition, factor))
+    numbers = _TableMaker(definition, lambda factor: definition.params.get(factor, {}).get("table"))
+    zeros = _TableMaker(definition, lambda factor: _spread(definition, factor))
     _check_parameters(definition, edge)
     constrained = any(_has_zeros(definition, name) for name in edge.names)
     if isinstance(edge, ChainEdge):
@@ -117,7 +117,7 @@ def _check_parameters(definition: Definition, edge: Edge) -> None:
         )
 
 
-def _check_stationary(edge: ChainEdge, numbers: _Tables, zeros: _Tables | None) -> None:
+def _check_stationary(edge: ChainEdge, numbers: _TableMaker, zeros: _TableMaker | None) -> None:
     """Each start must equal the first after one step; without numbers, in its zeros."""
     before, after = Node(edge.child.name, 0), Node(edge.child.name, 1)
     stepped = Origin("evidence", edge.step(edge.starts[0], before, after))

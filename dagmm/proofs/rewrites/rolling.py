@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from dagmm.errors import FormulaError, Unsupported
 from dagmm.graph import Factor, Node, Ref, Template
-from dagmm.proofs.rewrites.edges import USE_NETWORK, Conditional, Edge, Origin, Use
+from dagmm.graph.cycles import CyclicFormula
+from dagmm.proofs.rewrites.edges import USE_NETWORK, Edge, NewConditional, Origin, Use
 from dagmm.support.limits import check_entries
 
-_MAX_CHECKED_NODES = 1_000_000
+_MAX_CHECKED_NODES = 1_000_000  # over all lengths; each is visited in Python
 
 
 class Recipe(NamedTuple):
@@ -30,7 +31,7 @@ Agreement = Callable[[Factor, list[Recipe]], bool]
 """Whether one table can follow all of these recipes."""
 
 
-class LongSequence:
+class ProbeSequence:
     """A length at which the start, the middle and the end of a reversal are far apart."""
 
     def __init__(self, edge: Edge) -> None:
@@ -67,10 +68,9 @@ def roll_up(edge: Edge, agree: Agreement = lambda *_: True) -> tuple[Template, R
         try:
             template = Template(written, old.inputs, old.condition_on)
             return template, _recipes(edge, template, agree)
-        except FormulaError as error:
-            cycle = str(error).partition(". ")[0].removeprefix("The formula has ")
-            refusals.append(f"another path joins the two ends, which makes {cycle}")
-        except Unsupported as error:
+        except CyclicFormula as error:
+            refusals.append(f"another path joins the two ends, which makes {error.cycle}")
+        except (FormulaError, Unsupported) as error:
             refusals.append(str(error))
     raise Unsupported(f"Reversing {edge} cannot stay a template: {refusals[0]}. {USE_NETWORK}")
 
@@ -81,7 +81,7 @@ def _drafts(edge: Edge, agree: Agreement) -> Iterator[list[Factor]]:
     They differ in the positions that they write out needlessly. That matters in a sequence so
     short that its first position is also its last, where a factor written for the first wins.
     """
-    long, old = LongSequence(edge), edge.template
+    long, old = ProbeSequence(edge), edge.template
     positions = {name: list(_positions(long, name, agree)) for name in edge.names}
     drafts = []
     for least_need in (1, 2, 0):
@@ -96,7 +96,7 @@ def _drafts(edge: Edge, agree: Agreement) -> Iterator[list[Factor]]:
             yield written
 
 
-def _positions(long: LongSequence, name: str, agree: Agreement) -> Iterator[tuple[Factor, int]]:
+def _positions(long: ProbeSequence, name: str, agree: Agreement) -> Iterator[tuple[Factor, int]]:
     """Yield a variable's main factor and those near the ends, each with the need to write it.
 
     The need is 2 if the boundary rule would be wrong, 1 if the factor stems from one that was
@@ -157,6 +157,7 @@ def _recipes(edge: Edge, template: Template, agree: Agreement) -> Recipes:
 
 
 def _clash(old: Template, factor: Factor, recipes: list[Recipe], length: int) -> str:
+    """Say why one table cannot follow all the recipes."""
     used = {use.factor for recipe in recipes for use in recipe.origin.uses}
     rare = sorted(map(str, used.difference(old.usual_factors)))
     remedy = f" (if none is so short, delete {', '.join(rare)} from params)" if rare else ""
@@ -166,7 +167,8 @@ def _clash(old: Template, factor: Factor, recipes: list[Recipe], length: int) ->
     )
 
 
-def _recipe(factor: Factor, node: Node, length: int, wanted: Conditional) -> Recipe:
+def _recipe(factor: Factor, node: Node, length: int, wanted: NewConditional) -> Recipe:
+    """Return what a node wants, with nodes renamed to the references of its new factor."""
     nodes = [ref.node(node.position or 0, length) for ref in factor.refs]
     names: dict[Hashable, Ref] = dict(zip(nodes[::-1], factor.refs[::-1], strict=True))
     uses = tuple(
