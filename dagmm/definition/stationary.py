@@ -60,7 +60,7 @@ def start_table(definition: Definition, start: Factor, table: Floats) -> Floats:
     lead = moves.shape[: len(statics)]
     moves = np.broadcast_to(moves, (*lead, *[states] * (order + 1)))
     joint: Floats = np.array(
-        [_equilibrium(_over_histories(moves[case]), start) for case in np.ndindex(lead)]
+        [_equilibrium(over_histories(moves[case]), start) for case in np.ndindex(lead)]
     ).reshape(moves.shape[:-1])
     axes = [*statics, *_first(main.name, order)]
     kept = [axes.index(ref) for ref in start.refs]
@@ -83,7 +83,7 @@ def _first(name: str, count: int) -> list[Ref]:
     return [Ref(name, t) for t in range(count)]
 
 
-def _over_histories(moves: Floats) -> Floats:
+def over_histories(moves: Floats) -> Floats:
     """Return the first-order transition matrix between the histories of a higher-order chain."""
     states = moves.shape[-1]
     moves = moves.reshape(-1, states)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from contextlib import suppress
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -22,14 +24,82 @@ from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
 from dagmm.learning.source import Local
 from dagmm.support.arrays import Floats
 
-_ROUND = 50  # iterations before the coordinates are scaled afresh
+_REFUSALS = (ImpossibleEvidence, ParameterError, OverflowError, np.linalg.LinAlgError)
 
 
-class Space:
-    """The free parameters of a whole model as one vector, with its origin at a point."""
+class Space(ABC):
+    """Coordinates for what is free in a model, with about one standard error as their unit.
 
-    def __init__(self, problem: Problem, origin: Point) -> None:
-        self.problem, self.origin, self.latest = problem, origin, origin
+    Attributes:
+        best: the point that a climb has reached. `recentre` puts the origin there.
+        latest: the point that `objective` evaluated last.
+    """
+
+    size: int
+    round = 50  # iterations between two `recentre`s, each of which wipes L-BFGS's memory
+
+    def __init__(self, problem: Problem, start: Point) -> None:
+        self.problem, self.best, self.latest = problem, start, start
+
+    @abstractmethod
+    def recentre(self) -> None: ...
+
+    @abstractmethod
+    def definition(self, vector: Floats) -> Definition: ...
+
+    @abstractmethod
+    def gradient(self, vector: Floats, point: Point) -> Floats:
+        """Return the gradient at `vector`, from the statistics of the point that lies there."""
+
+    def alike(self, one: Definition, other: Definition) -> bool:
+        """Tell whether two of its models differ in nothing but their parameters."""
+        return True
+
+    def accept(self, vector: Floats) -> None:
+        """Note that a climb has reached `latest`, which lies at `vector`."""
+        self.best = self.latest
+
+    @np.errstate(all="ignore")
+    def attempt(self, vector: Floats) -> Definition | None:
+        """Return the model at `vector`, or None where its parameters are refused."""
+        with suppress(*_REFUSALS):
+            return self.definition(vector)
+        return None
+
+    @np.errstate(all="ignore")
+    def objective(self, vector: Floats) -> tuple[float, Floats]:
+        """Return the objective and its gradient, or -inf where there is none."""
+        try:
+            self.latest = self.problem.evaluate(self.definition(vector))
+        except _REFUSALS:
+            return -np.inf, np.zeros(self.size)
+        return self.latest.objective, self.gradient(vector, self.latest)
+
+    def climb(self, run: Run, max_iter: int, tol: float, watch: Watcher) -> None:
+        """Continue a run by L-BFGS."""
+
+        def on_step(vector: Floats, value: float) -> None:
+            run.advance(self.best, self.latest.definition)
+            self.accept(vector)
+            watch(run.objective)
+
+        run.reason = ITERATION_CAP
+        while (done := len(run.history)) < max_iter:
+            self.recentre()
+            steps = min(max_iter - done, self.round)
+            _, top = ascend(self.objective, self.size, steps, tol, on_step)
+            if top or len(run.history) == done:
+                if not run.history:
+                    run.advance(self.best, self.best.definition)
+                run.reason = CONVERGED if top else STALLED
+                return
+
+
+class FreeParameters(Space):
+    """The coordinates of all the bundles that the data bears on, end to end."""
+
+    def recentre(self) -> None:
+        self.origin = self.best
         self.parts = {
             bundle: Coordinates(
                 bundle.family,
@@ -38,7 +108,7 @@ class Space:
                 bundle.prior,
                 bundle.family.counts(statistics),
             )
-            for bundle, params, statistics in problem.reached(origin)
+            for bundle, params, statistics in self.problem.reached(self.origin)
         }
         ends = list(accumulate((part.size for part in self.parts.values()), initial=0))
         self.spans = {b: slice(*span) for b, span in zip(self.parts, pairwise(ends), strict=True)}
@@ -50,21 +120,15 @@ class Space:
             updates |= bundle.scatter(part.params(vector[self.spans[bundle]]))
         return assemble(self.origin.definition, updates)
 
-    def objective(self, vector: Floats) -> tuple[float, Floats]:
-        """Return the objective and its gradient, and keep the point as `latest`."""
+    def gradient(self, vector: Floats, point: Point) -> Floats:
         gradient = np.zeros(self.size)
-        try:
-            with np.errstate(all="ignore"):
-                self.latest = point = self.problem.evaluate(self.definition(vector))
-        except (ImpossibleEvidence, ParameterError, np.linalg.LinAlgError):
-            return -np.inf, gradient
         for bundle, params, statistics in self.problem.reached(point):
             raw = bundle.family.gradient(params, statistics, bundle.prior)
             span = self.spans[bundle]
             gradient[span] = self.parts[bundle].pull_back(
                 vector[span], _via_starts(bundle, point, raw)
             )
-        return point.objective, gradient
+        return gradient
 
 
 def _via_starts(bundle: Bundle, point: Point, gradient: Params) -> Params:
@@ -89,23 +153,8 @@ def unpenalised(
 
 
 def climb(run: Run, problem: Problem, max_iter: int, tol: float, watch: Watcher) -> None:
-    """Continue a run by L-BFGS."""
+    """Continue a run by L-BFGS over all the free parameters."""
     point = problem.evaluate(run.definition)
     if point.objective == -np.inf:  # a value on its bound, which the prior rules out
         point = problem.evaluate(problem.update(point))
-
-    def on_step(vector: Floats, value: float) -> None:
-        nonlocal point
-        run.advance(point, space.latest.definition)
-        watch(point.objective)
-        point = space.latest
-
-    run.reason = ITERATION_CAP
-    while (done := len(run.history)) < max_iter:
-        space = Space(problem, point)
-        _, top = ascend(space.objective, space.size, min(max_iter - done, _ROUND), tol, on_step)
-        if top or len(run.history) == done:
-            if not run.history:
-                run.advance(point, point.definition)
-            run.reason = CONVERGED if top else STALLED
-            return
+    FreeParameters(problem, point).climb(run, max_iter, tol, watch)

@@ -12,26 +12,25 @@ from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Method
-from dagmm.errors import ImpossibleEvidence, ParameterError
 from dagmm.families import Family
-from dagmm.families.coordinates import ascend
 from dagmm.learning.bundles import with_scaling
-from dagmm.learning.direct import unpenalised
+from dagmm.learning.direct import Space, unpenalised
 from dagmm.learning.problem import Point
-from dagmm.learning.run import CONVERGED, ITERATION_CAP, STALLED, Run, Watcher
 from dagmm.support.arrays import Floats
 
-_ROUND = 100  # iterations before the scales are measured afresh
-_STEP = 1e-4  # in scales
+_STEP = 1e-4  # in scales; a central difference of `build` is then good to about 1e-8
+_SCALE_TRIES = 12  # each changes the step by up to 10 or 1/1000, which reaches any usual units
 
 
-class Parametrised:
+class Parametrised(Space):
     """The log-likelihood as a function of theta.
 
     Its gradient in the model's parameters is exact, from one E-step. Only `build`, which never
     sees the data, is differenced. Where theta moves something else, such as the weights of an
     `end`, the log-likelihood itself is differenced.
     """
+
+    round = 100  # longer than usual, as measuring the scales takes passes over the data
 
     def __init__(
         self,
@@ -41,68 +40,37 @@ class Parametrised:
         backend: Method,
     ) -> None:
         self.build, self.theta, self.dataset, self.backend = build, start, dataset, backend
-        self.problem, definition = unpenalised(_plain(build(start.copy())), dataset, backend)
-        self.latest, self.scale = self.problem.evaluate(definition), np.ones(len(start))
-        self.origin, self.size = start, len(start)
+        problem, definition = unpenalised(_plain(build(start.copy())), dataset, backend)
+        super().__init__(problem, problem.evaluate(definition))
+        self.origin, self.size, self.scale = start, len(start), np.ones(len(start))
 
-    def recentre(self, point: Point) -> None:
-        """Put the origin of the coordinates at `theta`, with about one standard error as unit."""
-        self.origin = self.theta
-        self.scale = np.array([self._scale(axis, point) for axis in range(self.size)])
+    def recentre(self) -> None:
+        self.origin, self.scale = self.theta, np.ones(self.size)
+        self.scale = np.array([self._scale(axis) for axis in range(self.size)])
 
     def definition(self, vector: Floats) -> Definition:
-        return self.build(self.origin + self.scale * vector)
+        built = self.build(self.origin + self.scale * vector)
+        return with_scaling(_plain(built), self.problem.bundles)
 
-    def climb(self, run: Run, max_iter: int, tol: float, watch: Watcher) -> None:
-        """Move `theta` to a maximum."""
-        point = self.latest
+    def alike(self, one: Definition, other: Definition) -> bool:
+        return _equal(one.supports, other.supports) and _equal(one.families, other.families)
 
-        def on_step(vector: Floats, value: float) -> None:
-            nonlocal point
-            run.advance(point, self.latest.definition)
-            point, self.theta = self.latest, self.origin + self.scale * vector
-            watch(run.objective)
+    def accept(self, vector: Floats) -> None:
+        super().accept(vector)
+        self.theta = self.origin + self.scale * vector
 
-        while (done := len(run.history)) < max_iter:
-            self.recentre(point)
-            _, top = ascend(self.objective, self.size, min(max_iter - done, _ROUND), tol, on_step)
-            if top or len(run.history) == done:
-                if not run.history:
-                    run.advance(point, point.definition)
-                run.reason = CONVERGED if top else STALLED
-                return
-        run.reason = ITERATION_CAP
-
-    def _definition(self, theta: Floats) -> Definition | None:
-        """Return the model at theta, or None where its parameters are refused."""
-        try:
-            with np.errstate(all="ignore"):
-                return with_scaling(_plain(self.build(theta.copy())), self.problem.bundles)
-        except (ParameterError, OverflowError):
-            return None
-
-    def objective(self, vector: Floats) -> tuple[float, Floats]:
-        """Return the log-likelihood and its gradient, and keep the point as `latest`."""
-        theta = self.origin + self.scale * vector
-        gradient, definition = np.zeros(len(theta)), self._definition(theta)
-        if definition is None:
-            return -np.inf, gradient
-        try:
-            self.latest = point = self.problem.evaluate(definition)
-        except ImpossibleEvidence:
-            return -np.inf, gradient
+    def gradient(self, vector: Floats, point: Point) -> Floats:
+        gradient, definition = np.zeros(self.size), point.definition
         pulls = []
         for bundle, params, statistics in self.problem.reached(point):
             tabled = definition.is_table(bundle.first)
             family = bundle.family if tabled else definition.families[bundle.first.name]
             pulls.append((bundle, family.gradient(params, statistics, bundle.prior)))
-        for axis, step in enumerate(np.diag(self.scale * _STEP)):
-            up, down = self._definition(theta + step), self._definition(theta - step)
+        for axis, step in enumerate(np.eye(self.size) * _STEP):
+            up, down = self.attempt(vector + step), self.attempt(vector - step)
             width = _STEP * ((up is not None) + (down is not None)) or np.inf
-            if not all(
-                _same_apart_from_params(side or definition, definition) for side in (up, down)
-            ):
-                ends = np.array([self._score(theta + step), self._score(theta - step)])
+            if not all(self.alike(side or definition, definition) for side in (up, down)):
+                ends = np.array([self._score(up), self._score(down)])
                 valid = np.isfinite(ends)
                 rise = np.subtract(*np.where(valid, ends, point.objective))
                 gradient[axis] = rise / (_STEP * max(valid.sum(), 1))
@@ -112,16 +80,15 @@ class Parametrised:
                 for name, slope in pull.items():
                     moved = high[name] != low[name]
                     gradient[axis] += slope[moved] @ (high[name][moved] - low[name][moved]) / width
-        return point.objective, gradient
+        return gradient
 
-    def _scale(self, axis: int, point: Point) -> float:
+    def _scale(self, axis: int) -> float:
         """Return a step in one coordinate that bends the log-likelihood by about one."""
         step = 0.01 * abs(self.theta[axis]) or 0.01
-        for _ in range(12):
-            shift = np.where(np.arange(len(self.theta)) == axis, step, 0)
-            changes = (
-                np.array([self._score(self.theta + s) for s in (shift, -shift)]) - point.objective
-            )
+        for _ in range(_SCALE_TRIES):
+            shift = np.where(np.arange(self.size) == axis, step, 0)
+            scores = np.array([self._score(self.attempt(side)) for side in (shift, -shift)])
+            changes = scores - self.best.objective
             valid = changes[np.isfinite(changes)]
             bend = abs(valid.sum()) if len(valid) else np.inf
             if 0.1 < bend < 10 or (
@@ -131,19 +98,14 @@ class Parametrised:
             step *= float(np.clip((bend + 1e-12) ** -0.5, 1e-3, 10))
         return step
 
-    def _score(self, theta: Floats) -> float:
-        definition = self._definition(theta)
+    def _score(self, definition: Definition | None) -> float:
         if definition is None:
             return -np.inf
         return float(inference.log_likelihood(definition, self.dataset, method=self.backend).sum())
 
 
-def _same_apart_from_params(a: Definition, b: Definition) -> bool:
-    """Tell whether two models have the same zeros, and families with the same arguments."""
-    return _equal(a.supports, b.supports) and _equal(a.families, b.families)
-
-
 def _equal(a: Any, b: Any) -> bool:
+    """Compare families by their arguments, and containers and arrays by their contents."""
     if isinstance(a, Family) and type(a) is type(b):
         a, b = vars(a), vars(b)
     if isinstance(a, Mapping) and isinstance(b, Mapping):

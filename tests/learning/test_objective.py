@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dagmm
 from dagmm.data import read
 from dagmm.engine import AUTO
-from dagmm.learning.direct import Space, unpenalised
+from dagmm.learning.direct import FreeParameters, unpenalised
 from tests.learning.models import (
     EMIT,
     HMM,
@@ -125,7 +125,8 @@ def test_the_gradient_is_that_of_the_likelihood(name):
     definition = model.copy().fit(data, restarts=1, max_iter=1, **LENGTHS).definition
     dataset = read(definition.template, definition.families, data, **LENGTHS).dataset
     problem, start = unpenalised(definition, dataset, AUTO)
-    space = Space(problem, problem.evaluate(start))
+    space = FreeParameters(problem, problem.evaluate(start))
+    space.recentre()
     assert space.size == dagmm.Model.from_definition(definition).n_parameters
     point, direction = np.random.default_rng(0).normal(size=(2, space.size)) * 0.3
     up, down = (space.objective(point + step * direction)[0] for step in (1e-5, -1e-5))

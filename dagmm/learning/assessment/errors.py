@@ -13,18 +13,19 @@ from dagmm.errors import ParameterError, Unsupported
 from dagmm.families.constraints import FROZEN
 from dagmm.families.coordinates import free_numbers
 from dagmm.graph import Factor
+from dagmm.learning.assessment.information import STEP, observed_information
 from dagmm.learning.bundles import make_bundles
-from dagmm.learning.direct import Space, unpenalised
+from dagmm.learning.direct import FreeParameters, Space, unpenalised
 from dagmm.learning.parametrised import Parametrised
 from dagmm.learning.run import MAX_ITER
 from dagmm.learning.starts.estimates import with_shapes
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 
-_STEP = 0.01  # in coordinates, whose unit is at most one standard error
 _FLAT = 1e-6  # the share of information below which a direction is not identified
 _FAR = 4  # the squared slope for each parameter; it is about 1 at the truth, and 0 at a maximum
-_MAX_ENTRIES = 2**22
+_LEAK = 1e-4  # a parameter with more than this share of its movement in such directions is not
+_MAX_ENTRIES = 2**22  # of the information matrix, whose decomposition is cubic
 
 
 def n_parameters(definition: Definition) -> int:
@@ -48,9 +49,8 @@ def information_criterion(kind: str, log_likelihood: float, parameters: int, row
 def standard_errors(definition: Definition, dataset: Dataset, backend: Method = AUTO) -> Definition:
     """Return a definition that holds each parameter's standard error in its place.
 
-    They come from the observed information, which is differences of the exact gradient, and the
-    delta method. A parameter that is frozen has 0, one that the data does not fix has inf, and one
-    on a bound, where the method fails, has NaN.
+    They come from the observed information and the delta method. A parameter that is frozen has 0,
+    one that the data does not fix has inf, and one on a bound, where the method fails, has NaN.
     """
     space, unreached = _space(definition, dataset, backend.repeated(MAX_ITER))
     remedy = "Tie or freeze some parameters."
@@ -68,25 +68,17 @@ def standard_errors(definition: Definition, dataset: Dataset, backend: Method = 
         return np.nan_to_num(np.concatenate([params[f][name].ravel() for f, name, _ in layout]))
 
     _check_maximum(space)
-    centre, bend = values(np.zeros(space.size)), np.zeros(ends[-1])
-    information, jacobian = np.zeros((space.size,) * 2), np.zeros((space.size, ends[-1]))
-    free = np.ones(space.size, bool)
-    for row, step in enumerate(np.eye(space.size) * _STEP):
-        (low, before), (high, after) = space.objective(-step), space.objective(step)
-        if min(low, high) == -np.inf:  # on a bound of `build`, so held there
-            free[row] = False
-            continue
-        information[row] = (before - after) / (2 * _STEP)
-        up, down = values(step), values(-step)
-        jacobian[row] = (up - down) / (2 * _STEP)
-        bend += abs((up - centre) + (down - centre))
-    information = np.where(np.outer(free, free), information, np.eye(space.size))
-    sizes, axes = np.linalg.eigh((information + information.T) / 2)
+    information, free = observed_information(space, dataset)
+    steps = np.eye(space.size)[free] * STEP
+    up, down = (np.reshape([values(s) for s in side], (-1, ends[-1])) for side in (steps, -steps))
+    centre, jacobian = values(np.zeros(space.size)), (up - down) / (2 * STEP)
+    bend = abs((up - centre) + (down - centre)).sum(0)
+    sizes, axes = np.linalg.eigh(information)
     along, firm = np.square(axes.T @ jacobian), sizes > _FLAT
     errors = np.sqrt((along[firm] / sizes[firm, None]).sum(0))
-    errors[along[~firm].sum(0) > 1e-4 * along.sum(0)] = np.inf
+    errors[along[~firm].sum(0) > _LEAK * along.sum(0)] = np.inf
     # A bounded parameter is the square of its coordinate, so on its bound it only bends.
-    errors[(bend > _STEP * abs(jacobian).sum(0)) & (errors < np.inf)] = np.nan
+    errors[(bend > STEP * abs(jacobian).sum(0)) & (errors < np.inf)] = np.nan
     params: dict = {factor: {} for factor in definition.params}
     for (factor, name, array), own in zip(layout, np.split(errors, ends[:-1]), strict=True):
         params[factor][name] = own.reshape(array.shape)
@@ -99,7 +91,7 @@ def standard_errors(definition: Definition, dataset: Dataset, backend: Method = 
     return replace(definition, params=params)
 
 
-def _check_maximum(space: Space | Parametrised) -> None:
+def _check_maximum(space: Space) -> None:
     """Refuse a model that is many standard errors from a maximum, where curvature means nothing."""
     _, slope = space.objective(np.zeros(space.size))
     if slope @ slope > _FAR * max(space.size, _FAR):
@@ -109,13 +101,12 @@ def _check_maximum(space: Space | Parametrised) -> None:
         )
 
 
-def _space(
-    definition: Definition, dataset: Dataset, backend: Method
-) -> tuple[Space | Parametrised, set[Factor]]:
+def _space(definition: Definition, dataset: Dataset, backend: Method) -> tuple[Space, set[Factor]]:
     """Return coordinates for what is free, and the factors that the data never reaches."""
     if definition.theta is None:
         problem, start = unpenalised(definition, dataset, backend)
-        space = Space(problem, problem.evaluate(start))
+        space = FreeParameters(problem, problem.evaluate(start))
+        space.recentre()
         return space, {f for b in problem.bundles if b not in space.parts for f in b.leading}
     if "build" not in definition.memo:
         raise Unsupported(
@@ -123,5 +114,5 @@ def _space(
             f"need. Call maximize(build, {definition.theta.tolist()}, data) again."
         )
     search = Parametrised(definition.memo["build"], definition.theta, dataset, backend)
-    search.recentre(search.latest)
+    search.recentre()
     return search, set()
