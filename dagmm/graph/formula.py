@@ -67,29 +67,28 @@ def parse_ref(text: str) -> Ref:
 
 
 @cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", start=list(_EXAMPLES))
+def _parser(grammar: str, starts: tuple[str, ...]) -> Lark:
+    return Lark(grammar, parser="lalr", start=list(starts))
 
 
 def _parse(text: str, start: str) -> Tree[Any]:
     if not isinstance(text, str):
         raise FormulaError(f"Expected text such as {_EXAMPLES[start]!r}, not {text!r:.80}.")
-    return _parse_text(text, start)
+    advice = f"Write it like {_EXAMPLES[start]}, with back quotes around an unusual name."
+    return parse_tree(_GRAMMAR, tuple(_EXAMPLES), text, start, advice)
 
 
 @lru_cache(maxsize=512)
-def _parse_text(text: str, start: str) -> Tree[Any]:
-    """Parse by the rule `start` of the grammar, and point at any mistake."""
+def parse_tree(grammar: str, starts: tuple[str, ...], text: str, start: str, advice: str) -> Any:
+    """Parse by one of a grammar's rules `starts`, and point at any mistake."""
+    parser = _parser(grammar, starts)
     try:
-        return _parser().parse(text, start=start)
+        return parser.parse(text, start=start)
     except UnexpectedInput as error:
-        raise FormulaError(
-            f"{locate_error(error, text, _parser())}\n"
-            f"Write it like {_EXAMPLES[start]}, with back quotes around an unusual name."
-        ) from None
+        raise FormulaError(f"{_locate_error(error, text, parser)}\n{advice}") from None
 
 
-def locate_error(error: UnexpectedInput, text: str, parser: Lark) -> str:
+def _locate_error(error: UnexpectedInput, text: str, parser: Lark) -> str:
     """Say where a parser stopped and what it expected, with the line and a caret."""
     token = getattr(error, "token", None)
     ended = isinstance(token, Token) and token.type == "$END"

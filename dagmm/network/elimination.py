@@ -10,7 +10,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from math import prod
 from typing import Any
 
@@ -20,12 +20,13 @@ from dagmm.errors import ImpossibleEvidence
 from dagmm.graph import Node
 from dagmm.network.evidence import NodeValues, relevant_nodes
 from dagmm.network.structure import Structure
-from dagmm.potentials import Dense, product, sum_product
+from dagmm.potentials.dense import Dense, product, sum_product
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.limits import check_entries
 
 Adjacent = dict[int, set[int]]
+_Merge = Callable[[list[Dense], int], Dense]
 # Floats add logarithms to about 1e-10 while the total is within this many nats of the tables'
 # peaks. A long network falls further by its length alone, so each table adds an allowance.
 _FLOAT_DEPTH, _DEPTH_PER_TABLE = 1e5, 30
@@ -95,8 +96,7 @@ class Elimination:
 
     def joint(self) -> Floats:
         """Return the posterior of the asked nodes, with an axis for each."""
-        size = prod(self.sizes[: self.asked])
-        return self._solved(self._joint, size)
+        return self._solved(self._joint, prod(self.sizes[: self.asked]))
 
     def best(self) -> list[int]:
         """Return the jointly best codes of the asked nodes."""
@@ -146,47 +146,34 @@ class Elimination:
             codes[node] = int(best[tuple(codes[other] for other in later)])
         return peak, codes
 
-    def _eliminate(
-        self,
-        potentials: list[Dense],
-        order: Collection[int],
-        remove: Callable[[list[Dense], int], Dense],
-    ) -> list[Dense]:
+    def _eliminate(self, potentials: list[Dense], order: Collection[int], remove: _Merge) -> Any:
         """Return what is left once `remove` has merged the tables of each node in turn.
 
         Each table waits in the bucket of its first node to go.
         """
-        turns = [len(order)] * len(self.sizes)
-        for turn, node in enumerate(order):
-            turns[node] = turn
+        last = len(order)
+        turns = dict.fromkeys(range(len(self.sizes)), last) | dict(zip(order, count()))
         turn_of, buckets = turns.__getitem__, defaultdict[int, list[Dense]](list)
         # Each merged table is made only once all those before it are in their buckets.
         merged = (remove(buckets.pop(turn), node) for turn, node in enumerate(order))
-        for potential in chain(potentials, merged):
-            buckets[min(map(turn_of, potential.axes)) if potential.axes else len(order)].append(
-                potential
-            )
-        return buckets[len(order)]
+        for table in chain(potentials, merged):
+            buckets[min(map(turn_of, table.axes)) if table.axes else last].append(table)
+        return buckets[last]
 
     @cached_property
     def _order(self) -> dict[int, int]:
         """The size of each node's product, smallest first, but with the asked nodes last."""
         adjacent = neighbours_in(nodes for nodes, _ in self.potentials)
-
         size_of = self.sizes.__getitem__
 
         def cost(node: int) -> tuple[bool, float]:
             around = adjacent[node]
             return node < self.asked, prod(map(size_of, around)) if len(around) < _HUB else np.inf
 
-        order = {}
+        order, remedy = {}, "Ask about fewer nodes or give more evidence."
         for node, neighbours in greedy_order(adjacent, cost):
             order[node] = size_of(node) * prod(map(size_of, neighbours))
-            check_entries(
-                order[node],
-                "A table on the way to this answer",
-                "Ask about fewer nodes or give more evidence.",
-            )
+            check_entries(order[node], "A table on the way to this answer", remedy)
         return order
 
 

@@ -25,6 +25,7 @@ from dagmm.graph import Factor, Node
 from dagmm.inference.binding import bind
 from dagmm.network.evidence import NodeValues, as_dataset, relevant_nodes
 from dagmm.network.structure import Structure
+from dagmm.potentials import Dense
 from dagmm.support.arrays import Floats, Ints, logarithm
 from dagmm.support.limits import check_entries
 
@@ -52,9 +53,10 @@ class Question:
         self.riders: dict[str, str] = {}
         definition = structure.definition
         own = structure.tables if definition else structure.ancestors([*asked, *values], intervened)
-        tables = [self._sliced(node) for node in own if node not in intervened]
+        kept = (Dense(*structure.logs(node, values)) for node in own if node not in intervened)
+        tables = [table.condition(values) for table in kept]
         if definition:
-            wanted = {node.name for nodes in (asked, *(t[0] for t in tables)) for node in nodes}
+            wanted = {node.name for nodes in (asked, *(t.axes for t in tables)) for node in nodes}
             self._add_template(definition, wanted, intervened)
         self._add_tables(tables)
 
@@ -132,21 +134,15 @@ class Question:
             if node not in relevant and any(p.name in reals for p in structure.parents(node)):
                 yield node
 
-    def _sliced(self, node: Node) -> tuple[list[Any], Floats]:
-        """Return a node's table at the given values, with the nodes that it still spans."""
-        nodes, table = self.structure.filled(node)
-        index = tuple(self.values.get(other, slice(None)) for other in nodes)
-        return [other for other in nodes if other not in self.values], table[index]
-
-    def _add_tables(self, tables: list[tuple[list[Node], Floats]]) -> None:
+    def _add_tables(self, tables: list[Dense]) -> None:
         """Put each table at its last row. Tables with one scope and different rows share a slot."""
         definition = self.structure.definition
         near = definition.template.horizon if definition else 0
         shared: dict[Any, dict[int, Floats]] = {}
-        for nodes, table in tables:
+        for nodes, logs in tables:
             row = max([0, *(node.position or 0 for node in nodes)])
             by_row = shared.setdefault(tuple(self._axis(node, row, near) for node in nodes), {})
-            by_row[row] = by_row.get(row, 0) + logarithm(table)
+            by_row[row] = by_row.get(row, 0) + logs
         for scope, by_row in shared.items():
             rows = np.array(sorted(by_row))
             stacked = np.array([by_row[row] for row in rows])

@@ -16,6 +16,7 @@ from dagmm.errors import FormulaError, ParameterError, UnknownName, Unsupported
 from dagmm.families import Family, flatten
 from dagmm.graph import Factor, Node, parse_ref
 from dagmm.potentials import Dense, WeightTable
+from dagmm.proofs.discrete import ends_by_node
 from dagmm.proofs.rewrites.bayes import flip
 from dagmm.support.arrays import Floats, logarithm
 from dagmm.support.wording import choices, listing, show
@@ -112,9 +113,8 @@ class Structure:
                 f"{node} has no table, as it is real, has a real parent or is only conditioned on. "
                 "This works on discrete nodes with discrete parents."
             )
-        return _distinct(
-            (*self.parents(node), node), definition.params.get(factor, {}).get("table")
-        )
+        values = definition.params.get(factor, {}).get("table")
+        return _distinct((*self.parents(node), node), values)
 
     def filled(self, node: Node) -> WeightTable:
         """Return a node's table, which must have its values."""
@@ -156,9 +156,8 @@ class Structure:
             )
         prior, likelihood = self.table(parent), self.table(child)
         if prior.values is None or likelihood.values is None:
-            shared = dict.fromkeys(
-                a for a in prior.axes + likelihood.axes if a not in (parent, child)
-            )
+            shared = dict.fromkeys(prior.axes + likelihood.axes)
+            del shared[parent], shared[child]
             marginal = WeightTable((*shared, child), cast(Floats, None))
             posterior = marginal._replace(axes=(*marginal.axes, parent))
         else:
@@ -168,12 +167,7 @@ class Structure:
     @cached_property
     def ends(self) -> dict[Node, Floats]:
         """The weights of each `end`, by the node that it applies to."""
-        if not (definition := self.definition):
-            return {}
-        return {
-            Node(name, None if name in definition.template.statics else self.length - 1): weights
-            for name, weights in definition.end_weights.items()
-        }
+        return ends_by_node(self.definition, self.length) if self.definition else {}
 
     @cached_property
     def codes(self) -> dict[str, Mapping[Hashable, int]]:
@@ -219,14 +213,10 @@ class Structure:
             raise _unset(node)
         family, nothing = self.families[node.name], np.empty(0)
         reals = [values[parent] for parent in parents if not self.families[parent.name].discrete]
-        own, inputs = (
-            nothing if family.discrete else values[node],
-            np.concatenate([nothing, *reals]),
-        )
-        logs = family.log_density(prepared, own[None], inputs[None])
+        own = nothing if family.discrete else values[node]
+        logs = family.log_density(prepared, own[None], np.concatenate([nothing, *reals])[None])
         axes = tuple(other for other in (*parents, node) if self.families[other.name].discrete)
-        axes, logs = _distinct(axes, logs.reshape([*map(self.size, axes)]))
-        free = Dense(axes, logs).condition(values)
+        free = Dense(*_distinct(axes, logs.reshape([*map(self.size, axes)]))).condition(values)
         peak = np.maximum.reduce(free.logs, axis=None)
         return free if peak == -np.inf else Dense(free.axes, np.asarray(free.logs - peak))
 

@@ -1,24 +1,6 @@
 """Weights over named axes, in each form that the compiler knows."""
 
-from dagmm.potentials.dense import (
-    Dense,
-    WeightTable,
-    align,
-    contract,
-    product,
-    project,
-    sum_product,
-)
+from dagmm.potentials.dense import Dense, WeightTable, align, contract, project
 from dagmm.potentials.density import Density, Quadratic
 
-__all__ = [
-    "Dense",
-    "Density",
-    "Quadratic",
-    "WeightTable",
-    "align",
-    "contract",
-    "product",
-    "project",
-    "sum_product",
-]
+__all__ = ["Dense", "Density", "Quadratic", "WeightTable", "align", "contract", "project"]

@@ -9,6 +9,7 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Template
 from dagmm.potentials import WeightTable
+from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, show
 
 
@@ -71,8 +72,11 @@ def unrolled_tables(definition: Definition, length: int) -> list[WeightTable]:
         WeightTable((*template.parents(node, length), node), definition.params[factor]["table"])
         for node, factor in template.instances(length)
     ]
-    for name, weights in definition.end_weights.items():
-        tables.append(
-            WeightTable((Node(name, None if name in template.statics else length - 1),), weights)
-        )
-    return tables
+    ends = ends_by_node(definition, length)
+    return tables + [WeightTable((node,), weights) for node, weights in ends.items()]
+
+
+def ends_by_node(definition: Definition, length: int) -> dict[Node, Floats]:
+    """Return the weights of each `end`, by the node that it applies to."""
+    statics, ends = definition.template.statics, definition.end_weights
+    return {Node(name, None if name in statics else length - 1): ends[name] for name in ends}

@@ -186,6 +186,16 @@ def test_a_formula_is_enough_for_graph_work():
         network.query("s[0]")
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_separation_agrees_with_networkx(seed):
+    network, rng = setting(seed, without=["end"])[1], np.random.default_rng(seed)
+    for _ in range(20):
+        a, *others = some(list(network.graph), rng, rng.integers(2, 6))
+        b, given = others[:1], others[1:]
+        expected = nx.is_d_separator(network.graph, {a}, set(b), set(given))
+        assert network.independent(a, b, given) is expected
+
+
 def test_an_end_opens_a_collider():
     for end, expected in (None, True), ([1], False):
         variables = {"a": 2, "b": 2, "c": dagmm.Categorical(2, end=end)}

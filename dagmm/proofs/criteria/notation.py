@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from fractions import Fraction
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
-from lark import Lark, Token, Transformer_NonRecursive, UnexpectedInput
+from lark import Token, Transformer_NonRecursive
 from lark.exceptions import VisitError
 
 from dagmm.errors import DagmmError, FormulaError, TooLarge
-from dagmm.graph.formula import locate_error
+from dagmm.graph.formula import parse_tree
 from dagmm.proofs.criteria.expressions import (
     FIXED,
     FUNCTIONS,
@@ -83,11 +83,6 @@ def parse_assumption(text: str, aliases: Mapping[str, str] | None = None) -> Exp
     return _parse(text, "assumption", aliases or {})
 
 
-@cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", start=list(_EXAMPLES))
-
-
 def _parse(text: str, start: str, aliases: Mapping[str, str]) -> Expression:
     """Read text by the rule `start` of the grammar, and name the text in any error."""
     advice = f"Write it like {_EXAMPLES[start]}."
@@ -95,10 +90,9 @@ def _parse(text: str, start: str, aliases: Mapping[str, str]) -> Expression:
         raise FormulaError(f"The {start} is {show(text)}, which is not text. {advice}")
     if len(text) > _MAX_CHARACTERS:
         raise TooLarge(f"The {start} is over {_MAX_CHARACTERS} characters long. Shorten it.")
+    tree = parse_tree(_GRAMMAR, tuple(_EXAMPLES), text, start, advice)
     try:
-        return _ToExpression(aliases).transform(_parser().parse(text, start=start))
-    except UnexpectedInput as error:
-        raise FormulaError(f"{locate_error(error, text, _parser())}\n{advice}") from None
+        return _ToExpression(aliases).transform(tree)
     except VisitError as error:
         if isinstance(error.orig_exc, DagmmError):
             raise type(error.orig_exc)(f"In {show(text)}: {error.orig_exc}") from None
