@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dagmm.definition import Definition
+from dagmm.definition.parameters import require_set
 from dagmm.errors import ParameterError, Unsupported
-from dagmm.graph import Factor, Node, Template
+from dagmm.graph import Node, Template
 from dagmm.potentials import WeightTable
 from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, show
@@ -54,20 +55,13 @@ def check_discrete(definition: Definition, purpose: str) -> None:
                 f"{purpose} needs discrete variables, but {name!r} is real. Leave it out of the "
                 "question, or quantise it."
             )
-    check_set(definition, definition.template.usual_factors)
-
-
-def check_set(definition: Definition, factors: Iterable[Factor]) -> None:
-    if unset := [str(factor) for factor in factors if factor not in definition.params]:
-        raise ParameterError(
-            f"No parameters are set for {', '.join(unset)}. Assign them, fit, or randomize."
-        )
+    require_set(definition, definition.template.usual_factors)
 
 
 def unrolled_tables(definition: Definition, length: int) -> list[WeightTable]:
     """Return the tables whose product is the weight of a sequence, `end` included."""
     template = definition.template
-    check_set(definition, template.factors_of_length(length))
+    require_set(definition, template.factors_of_length(length))
     tables = [
         WeightTable((*template.parents(node, length), node), definition.params[factor]["table"])
         for node, factor in template.instances(length)
