@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dagmm.definition import Definition
-from dagmm.definition.parameters import require_set
+from dagmm.definition.parameters.shapes import require_set
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Node, Template
 from dagmm.potentials import WeightTable

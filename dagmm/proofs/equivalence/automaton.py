@@ -24,7 +24,7 @@ from dagmm.support.limits import check_entries
 
 Alphabets = Mapping[str, Sequence[Hashable]]
 """The labels of each observed variable, in the order that both models use here."""
-_Reading = tuple[int, Node | None]
+_NodeRead = tuple[int, Node | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def build(
 
 def _readings(
     models: Sequence[Definition], alphabets: Alphabets, length: int
-) -> Iterator[_Reading]:
+) -> Iterator[_NodeRead]:
     """Yield each observed node with the position at which it is read; -1 is before the first.
 
     Static nodes go first, and so do those at the end that a repeating factor needs throughout.
@@ -154,7 +154,7 @@ def _riders(models: Sequence[Definition], length: int) -> list[Node]:
 
 
 def _schedule(
-    model: Definition, alphabets: Alphabets, length: int, readings: Sequence[_Reading]
+    model: Definition, alphabets: Alphabets, length: int, readings: Sequence[_NodeRead]
 ) -> list[list[WeightTable]]:
     """Return the tables that each reading applies."""
     turn_of = _timing(model, length, readings, _works_ahead(model, alphabets))
@@ -167,7 +167,7 @@ def _schedule(
 
 
 def _timing(
-    model: Definition, length: int, readings: Sequence[_Reading], ahead: bool
+    model: Definition, length: int, readings: Sequence[_NodeRead], ahead: bool
 ) -> Callable[[Sequence[Node]], int]:
     """Give a table to the first reading that has reached its nodes and its child's position.
 
