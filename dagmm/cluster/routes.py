@@ -92,10 +92,12 @@ class Routes:
         return _restore(*zip(parts, self.members, strict=True))
 
     def _task(self, function: Callable[..., Any], values: Delayed, piece: Piece) -> Delayed:
+        """Return the task `function(piece, values, layout)`, with the piece's own layout."""
         return delayed(partial(function, piece))(values, self._layouts[piece.partition])
 
 
 def _rows(piece: Piece, layout: Layout) -> Ints:
+    """Return where a piece's rows are in its partition."""
     chosen = np.isin(np.arange(len(layout.bounds) - 1), piece.sequences)
     return np.flatnonzero(layout.restore(np.repeat(chosen, np.diff(layout.bounds))))
 
@@ -109,6 +111,7 @@ def no_rows(values: Any) -> Any:
 
 
 def _cut(piece: Piece, values: Any, layout: Layout) -> tuple[Any, Ints]:
+    """Return a piece's values in its shard, and their places in its partition."""
     return getattr(values, "iloc", values)[piece.start : piece.stop], _rows(piece, layout)
 
 

@@ -98,6 +98,7 @@ def distribute(
 
 
 def _open(data: Any) -> dd.DataFrame:
+    """Return the table, or that of the Parquet files in the order given."""
     if isinstance(data, dd.DataFrame):
         return data
     if not isinstance(data, str | os.PathLike | list | tuple):
@@ -130,6 +131,7 @@ def _numbered(function: Any, items: Sequence[Delayed], *args: Any) -> list[Delay
 
 
 def _in_part(function: Any, item: Any, number: int, args: Sequence[Any]) -> Any:
+    """Call `function` on one item, naming that item in any error about the data."""
     try:
         return function(item, *args)
     except DataError as error:
@@ -137,6 +139,7 @@ def _in_part(function: Any, item: Any, number: int, args: Sequence[Any]) -> Any:
 
 
 def _lay_out(frame: pd.DataFrame, definition: Definition, by: Any, order: Any) -> Layout:
+    """Return where one partition's sequences are."""
     if not len(frame):
         return Layout(np.zeros(1, np.int64), [])
     layout = lay_out(as_table(frame, definition.template, definition.families), by, None, order)
@@ -144,6 +147,7 @@ def _lay_out(frame: pd.DataFrame, definition: Definition, by: Any, order: Any) -
 
 
 def _census(layout: Layout) -> tuple[Sequence[Hashable], Ints]:
+    """Return the ids of a partition's sequences, and their rows there."""
     return layout.ids or (), np.diff(layout.bounds)
 
 
@@ -156,10 +160,12 @@ def _with_times(workers: Workers, frames: list[Delayed], name: Hashable) -> list
 
 
 def _forms(frame: pd.DataFrame, name: Hashable) -> set[str] | None:
+    """Return the forms of time that a shard's column of text could be in."""
     return text_forms(as_column(frame[name]))
 
 
 def _timed(frame: pd.DataFrame, name: Hashable, forms: Collection[str]) -> pd.DataFrame:
+    """Return the shard with that column read as times."""
     timed = frame.copy(deep=False)
     timed[name] = read_times(as_column(frame[name]), name, forms).values
     return timed
@@ -210,6 +216,7 @@ def _read(
 
 
 def _summary(found: Reading) -> tuple[Any, ...]:
+    """Return a shard's real families, its columns, and those with gaps."""
     dataset, _, families = found
     real = {name: family for name, family in families.items() if not family.discrete}
     return real, list(dataset.columns), dataset.gappy

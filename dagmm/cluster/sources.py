@@ -84,6 +84,7 @@ class Scattered(Local):
 
 
 def _columns_at(dataset: Dataset, rows: Ints) -> dict[str, np.ndarray]:
+    """Return a shard's share of an excerpt."""
     return {name: column.take(rows, axis=0) for name, column in dataset.columns.items()}
 
 

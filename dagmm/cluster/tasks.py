@@ -72,6 +72,7 @@ class _Hold:
 
 
 def _unwrap(value: Any, *_: Any) -> Any:
+    """Return the first argument. Any others are there only for the task to depend on."""
     return value
 
 

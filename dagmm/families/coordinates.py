@@ -24,11 +24,20 @@ from dagmm.support.arrays import Floats, Ints
 Chart = Callable[[Floats], tuple[Floats, Callable[[Floats], Floats]]]
 Objective = Callable[[Floats], tuple[float, Floats]]
 
+_LIFT = 100  # a start below its floor is put 1/100 above it, as on it there is no slope
+_BELOW_FLOOR = -1e-6  # of a covariance; anything closer is on the floor, but for rounding
+_LEAST_EXCESS = 1e-12  # over the floor, which keeps a Cholesky factor defined
+_MEMORY = 30  # of L-BFGS; a pass over the data costs far more than a long memory does
+_FLAT_TOP = 1e-4  # a squared slope, so within a hundredth of a standard error of the maximum
+
 
 class _Part(NamedTuple):
+    """How one parameter follows from the coordinates."""
+
     chart: Chart
     places: Ints  # each entry's coordinate, or FROZEN
     scale: Floats
+    centre: tuple[Floats, Callable[[Floats], Floats]]  # the chart at zero
 
 
 def free_numbers(domain: Domain, name: str, array: Floats, constraints: Constraints) -> Ints:
@@ -66,7 +75,7 @@ class Coordinates:
             unit = np.broadcast_to(units.get(name, unit), array.shape)
             weight = constraints.pool(name, counts).reshape(-1, *[1] * (array.ndim - 1))
             scale = (unit / np.sqrt(weight + 1))[constraints.leaders.get(name, slice(None))]
-            self.parts[name] = _Part(chart, numbers, scale * free)
+            self.parts[name] = _Part(chart, numbers, scale * free, chart(np.zeros(array.shape)))
         self.intercept, self.slope = family.predictor.intercept, family.predictor.slope
         self.origin = family.predictor.pivot(params, {n: p.places for n, p in self.parts.items()})
 
@@ -89,10 +98,13 @@ class Coordinates:
         return result[:-1]
 
     def _shift(self, name: str, point: Floats) -> Floats:
+        """Return the displacement of each of a parameter's entries."""
         return np.append(point, 0)[self.parts[name].places] * self.parts[name].scale
 
     def _at(self, name: str, point: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        return self.parts[name].chart(self._shift(name, point))
+        """Return a parameter at `point`, and the function that carries its gradient back."""
+        part, shift = self.parts[name], self._shift(name, point)
+        return part.chart(shift) if np.count_nonzero(shift) else part.centre
 
 
 def _chart(
@@ -115,7 +127,8 @@ def _chart(
 
 
 def _square(start: Floats, frozen: np.ndarray, floor: Floats) -> Chart:
-    root = np.sqrt(np.where(start < floor, floor / 100, start - floor))
+    """Return the chart of a number that is its floor plus a square."""
+    root = np.sqrt(np.where(start < floor, floor / _LIFT, start - floor))
     return lambda shift: (
         np.where(frozen, start, floor + (root + shift) ** 2),
         lambda gradient: 2 * (root + shift) * gradient,
@@ -123,6 +136,7 @@ def _square(start: Floats, frozen: np.ndarray, floor: Floats) -> Chart:
 
 
 def _probability(start: Floats, frozen: np.ndarray) -> Chart:
+    """Return the chart of a probability that is the squared sine of an angle."""
     angle = np.arcsin(np.sqrt(start))
     return lambda shift: (
         np.where(frozen, start, np.sin(angle + shift) ** 2),
@@ -131,6 +145,7 @@ def _probability(start: Floats, frozen: np.ndarray) -> Chart:
 
 
 def _simplex(start: Floats, frozen: np.ndarray) -> Chart:
+    """Return the chart of rows of squares, scaled to the mass that is not frozen."""
     mass = start.sum(-1, keepdims=True, where=~frozen)
 
     def chart(shift: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
@@ -148,11 +163,12 @@ def _simplex(start: Floats, frozen: np.ndarray) -> Chart:
 
 
 def _covariance(start: Floats, frozen: np.ndarray, floor: Floats) -> Chart:
+    """Return the chart of the floor plus a factor's square, in units that whiten `start`."""
     floor = floor * np.eye(start.shape[-1])
     whole = np.linalg.cholesky(start)
     inverse = np.linalg.inv(whole)
     sizes, axes = np.linalg.eigh(inverse @ (start - floor) @ inverse.mT)
-    sizes = np.where(sizes < -1e-6, -sizes / 100, np.maximum(sizes, 1e-12))
+    sizes = np.where(sizes < _BELOW_FLOOR, -sizes / _LIFT, np.maximum(sizes, _LEAST_EXCESS))
     root = np.linalg.cholesky((axes * sizes[..., None, :]) @ axes.mT)
 
     def chart(shift: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
@@ -202,9 +218,9 @@ def ascend(
 
     if not size:
         return latest, True
-    options = {"maxiter": max_iter, "ftol": 0, "gtol": 0, "maxcor": 30}
+    options = {"maxiter": max_iter, "ftol": 0, "gtol": 0, "maxcor": _MEMORY}
     result = minimize(
         descent, latest, jac=True, method="L-BFGS-B", callback=record, options=options
     )
     # Short of its cap, the search ends only when no step can gain: a maximum, if the top is flat.
-    return latest, settled or bool(result.nit < max_iter and steep < max(tol, 1e-4))
+    return latest, settled or bool(result.nit < max_iter and steep < max(tol, _FLAT_TOP))

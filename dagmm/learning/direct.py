@@ -31,7 +31,7 @@ class Space(ABC):
     """Coordinates for what is free in a model, with about one standard error as their unit.
 
     Attributes:
-        best: the point that a climb has reached. `recentre` puts the origin there.
+        best: the point that a climb has reached.
         latest: the point that `objective` evaluated last.
     """
 
@@ -42,10 +42,12 @@ class Space(ABC):
         self.problem, self.best, self.latest = problem, start, start
 
     @abstractmethod
-    def recentre(self) -> None: ...
+    def recentre(self) -> None:
+        """Put the origin at `best`, and measure the units there. It must come before all else."""
 
     @abstractmethod
-    def definition(self, vector: Floats) -> Definition: ...
+    def definition(self, vector: Floats) -> Definition:
+        """Return the model at `vector`. It may raise if the parameters there are refused."""
 
     @abstractmethod
     def gradient(self, vector: Floats, point: Point) -> Floats:

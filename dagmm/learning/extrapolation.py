@@ -15,6 +15,7 @@ from dagmm.learning.bundles import assemble
 from dagmm.learning.problem import Point, Problem
 from dagmm.support.arrays import Floats
 
+# Strides: 1 is plain EM, and past 1,000 the stride's square magnifies rounding into the leap.
 _SHORTEST, _LONGEST = 2.0, 1000.0
 _MOST_LOG_CHANGE = 3.0  # so that no leap all but rules out a label
 
@@ -45,6 +46,7 @@ class Extrapolation:
         return None
 
     def _ahead(self, trail: list[Definition]) -> Definition:
+        """Return the parameters one stride along the curve through three updates."""
         updates: dict[Factor, Params] = {}
         for bundle in self.problem.bundles:
             curve = [bundle.gather(each.params) for each in trail]

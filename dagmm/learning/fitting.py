@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,7 +39,8 @@ from dagmm.learning.starts.race import Rules
 from dagmm.learning.starts.search import Search
 from dagmm.support.arguments import generator
 
-GAIN_PER_ROW = 1e-8
+GAIN_PER_ROW = 1e-8  # far below what moves an estimate visibly, and far above rounding
+_FEWEST_ROWS = 100  # tiny data counts as this much, or it would be fitted to needless digits
 _PLAIN_UPDATES = 30  # most fits end sooner, and so have the history of textbook Baum-Welch
 
 
@@ -95,12 +95,7 @@ def fit(
     rows, max_iter = int(source.bounds[-1]), max_iter or MAX_ITER
     method = "direct" if method == "em" and definition.stationary else method
     definition = with_frozen(with_shapes(definition), freeze)
-    seen = _census(source)
-    step_of(
-        definition, Pattern(frozenset(+seen)), Purpose(absorb=True)
-    )  # refuses a hidden real parent
-    source.map(_check_gaps, definition)
-    definition = replace(definition, hidden=frozenset(definition.template.modelled) - set(+seen))
+    template, (seen, soft) = definition.template, _census(source, definition)
     bundles = with_priors(
         definition, make_bundles(definition), source, read_prior(definition, prior)
     )
@@ -108,13 +103,13 @@ def fit(
     leaps_after = _PLAIN_UPDATES if leaps else np.inf
     proceed = climb if method == "direct" else partial(Run.iterate, leaps_after=leaps_after)
     definition = with_scaling(definition, bundles)
-    template, seen = definition.template, _census(source)
-    parents = list(definition.inferable)
-    parents = [name for name in parents if name not in template.childless]
+    parents = [name for name in definition.inferable if name not in template.childless]
     unknown = [name for name in parents if seen[name] < rows / 2]
-    tables = all(definition.is_table(factor) for factor in template.factors)
-    counted = tables and all(seen[name] == rows for name in parents) and method != "direct"
-    counted = counted and not any(source.map(_has_soft_evidence)) and tol != 0
+    counted = (
+        all(seen[name] == rows for name in parents)
+        and all(map(definition.is_table, template.factors))
+        and not (soft or method == "direct" or tol == 0)
+    )
     restarts = None if restarts is None else max(restarts, 1)
     # Even a fit of one iteration is seldom the only one, unless it is a count.
     problem = Problem(
@@ -122,7 +117,7 @@ def fit(
     )
     rules = Rules(bundles, problem.backend, problem.viterbi, max_iter, leaps)
     search = Search(definition, rules, unknown, restarts, generator(seed), redraw=bool(restarts))
-    tol = GAIN_PER_ROW * max(rows, 100) if tol is None else tol
+    tol = GAIN_PER_ROW * max(rows, _FEWEST_ROWS) if tol is None else tol
 
     with Progress(progress) as watch:
         ascent = Ascent(problem, search, [name for name in unknown if seen[name]], watch)
@@ -136,15 +131,24 @@ def fit(
             if not (run := ascent.latest):
                 raise
             run.reason = INTERRUPTED
-            report = run.report(+seen, method, trials=ascent.trials)
-            raise Interrupted(finished(run.definition), report) from None
+            report = run.report(seen, method, trials=ascent.trials)
+            raise Interrupted(_result(run, report), report) from None
     run = ascent.latest
     assert run and run.last
     if counted:
         run.reason, run.last = COUNTED, problem.recounted(run.last, run.definition)
     start = "a guess" if search.unset else Style.GIVEN.value
     only = Trial(start, run.last.objective, len(run.history), run.reason, rows)
-    return finished(run.definition), run.report(+seen, method, trials=ascent.trials or (only,))
+    report = run.report(seen, method, trials=ascent.trials or (only,))
+    return _result(run, report), report
+
+
+def _result(run: Run, report: Report) -> Definition:
+    """Return the fitted definition, which remembers what was hidden."""
+    definition = finished(run.definition)
+    # It is new, and `replace` would forget all that its structure has been lowered to.
+    object.__setattr__(definition, "hidden", frozenset(report.hidden))
+    return definition
 
 
 def _finish(
@@ -156,41 +160,47 @@ def _finish(
     run: Run,
 ) -> None:
     """Climb on the whole data. Zeros that an earlier fit left give way to a prior, or to data."""
-    bundles = problem.bundles
     if not run.history:
-        run.definition = revived(run.definition, [b for b in bundles if b.prior.weight.any()])
+        run.definition = revived(run.definition, problem.penalised)
     elif len(run.history) >= max_iter and not 0 <= run.gain < tol:
         run.reason = ITERATION_CAP
         return
     try:
         proceed(run, problem, max_iter, tol, watch)
     except ImpossibleEvidence:
-        softened = revived(run.definition, bundles)
+        softened = revived(run.definition, problem.bundles)
         if softened is run.definition or run.history:
             raise
         run.definition = softened
         proceed(run, problem, max_iter, tol, watch)
 
 
-def _census(source: Source) -> Counter[str]:
-    """Return how many rows have a value of each variable. Gaps in real ones are not counted."""
-    return sum(source.map(_count_values), Counter())
+def _census(source: Source, definition: Definition) -> tuple[Counter[str], bool]:
+    """Return how many rows have a value of each variable, and whether any evidence is soft.
+
+    Gaps in real variables are not counted. Data that lacks a value which a factor must read is
+    refused here, before it can spoil a prior or a start.
+    """
+    seen: Counter[str] = Counter()
+    soft = gappy = False
+    for counts, has_soft, has_gaps in source.map(_count_values):
+        seen.update({name: count for name, count in counts.items() if count})
+        soft, gappy = soft or has_soft, gappy or has_gaps
+    if any(name not in seen and name not in definition.inferable for name in definition.families):
+        step_of(definition, Pattern(frozenset(seen)), Purpose(absorb=True))
+    if gappy:
+        source.map(_check_gaps, definition)
+    return seen, soft
 
 
-def _count_values(dataset: Dataset) -> Counter[str]:
-    gappy = {name for name in dataset.gappy if dataset.columns[name].ndim == 1}
-    return Counter(
-        {
-            name: int(np.count_nonzero(column != MISSING)) if name in gappy else dataset.rows
-            for name, column in dataset.columns.items()
-        }
-    )
+def _count_values(dataset: Dataset) -> tuple[dict[str, int], bool, bool]:
+    """Return one shard's counts, whether it has soft evidence, and whether it has gaps."""
+    counts = dict.fromkeys(dataset.columns, dataset.rows)
+    for name in dataset.gappy:
+        if dataset.columns[name].ndim == 1:
+            counts[name] = int(np.count_nonzero(dataset.columns[name] != MISSING))
+    return counts, bool(dataset.soft), bool(dataset.gappy)
 
 
 def _check_gaps(dataset: Dataset, definition: Definition) -> None:
-    """Refuse a gap that a factor reads, before it can spoil a prior or a start."""
     check_gaps(definition, dataset, partial(scored, dataset, ()))
-
-
-def _has_soft_evidence(dataset: Dataset) -> bool:
-    return bool(dataset.soft)

@@ -91,6 +91,7 @@ class Parametrised(Space):
             changes = scores - self.best.objective
             valid = changes[np.isfinite(changes)]
             bend = abs(valid.sum()) if len(valid) else np.inf
+            # Where the likelihood is flat, a fifth of theta's own size is far enough.
             if 0.1 < bend < 10 or (
                 bend < 10 and (step > 0.2 * max(abs(self.theta[axis]), 1) and len(valid))
             ):
@@ -99,6 +100,7 @@ class Parametrised(Space):
         return step
 
     def _score(self, definition: Definition | None) -> float:
+        """Return the log-likelihood, which is -inf for a model that was refused."""
         if definition is None:
             return -np.inf
         return float(inference.log_likelihood(definition, self.dataset, method=self.backend).sum())

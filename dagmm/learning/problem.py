@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,18 @@ class Problem:
     backend: Method = AUTO
     viterbi: bool = False
 
+    @cached_property
+    def penalised(self) -> list[Bundle]:
+        """The bundles that have a prior."""
+        return [bundle for bundle in self.bundles if np.count_nonzero(bundle.prior.weight)]
+
     def evaluate(self, definition: Definition) -> Point:
         """Make one pass over the data."""
         parts = self.source.map(
             _best_paths if self.viterbi else _expected, definition, self.backend
         )
+        if len(parts) == 1:
+            return self._point(definition, *parts[0])
         factors = dict.fromkeys(factor for _, found in parts for factor in found)
         statistics = {f: total(found[f] for _, found in parts if f in found) for f in factors}
         return self._point(definition, sum(score for score, _ in parts), statistics)
@@ -58,9 +66,10 @@ class Problem:
     def _point(
         self, definition: Definition, log_likelihood: float, statistics: Mapping[Factor, Statistics]
     ) -> Point:
+        """Add the log prior of each bundle that the data bears on."""
         objective = log_likelihood
-        for bundle in self.bundles:
-            if bundle.prior.weight.any() and not statistics.keys().isdisjoint(bundle.leading):
+        for bundle in self.penalised:
+            if not statistics.keys().isdisjoint(bundle.leading):
                 objective += bundle.family.log_prior(bundle.gather(definition.params), bundle.prior)
         return Point(definition, float(log_likelihood), float(objective), statistics)
 
@@ -91,8 +100,7 @@ class Problem:
 def _expected(
     dataset: Dataset, definition: Definition, backend: Method
 ) -> tuple[float, Mapping[Factor, Statistics]]:
-    found = inference.expectation(definition, dataset, method=backend)
-    return found.log_likelihood, found.statistics
+    return inference.expectation(definition, dataset, backend)
 
 
 def _best_paths(

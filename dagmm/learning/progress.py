@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, Self
 
-_PATIENCE = 2.0  # seconds
+_PATIENCE = 2.0  # seconds; a bar for a shorter fit is gone before it can be read
 
 
 class Progress:
@@ -41,6 +41,7 @@ class Progress:
             self.bar.close()
 
     def _show(self, objective: float) -> None:
+        """Move the bar on, opening it if need be."""
         from tqdm import tqdm
 
         self.bar = bar = (

@@ -25,14 +25,23 @@ class Sample(NamedTuple):
 
 
 class Positions:
-    """A dataset, with the first row and the length of each row's sequence."""
+    """A dataset, with each row's time, and the first row and the length of its sequence."""
 
     def __init__(self, definition: Definition, dataset: Dataset) -> None:
         self.definition, self.dataset = definition, dataset
-        lengths = np.diff(dataset.bounds)
-        self.first, self.length = dataset.bounds[:-1].repeat(lengths), lengths.repeat(lengths)
-        self.time = np.arange(dataset.rows) - self.first
         self._governed: dict[str, dict[Factor, Ints]] = {}
+
+    @cached_property
+    def first(self) -> Ints:
+        return self.dataset.bounds[:-1].repeat(np.diff(self.dataset.bounds))
+
+    @cached_property
+    def length(self) -> Ints:
+        return (lengths := np.diff(self.dataset.bounds)).repeat(lengths)
+
+    @cached_property
+    def time(self) -> Ints:
+        return np.arange(self.dataset.rows) - self.first
 
     @cached_property
     def progress(self) -> Floats:
@@ -47,9 +56,14 @@ class Positions:
 
     def governed(self, factor: Factor) -> Ints:
         """Return the rows of a factor's child that it is the factor of."""
-        if (name := factor.name) not in self._governed:
-            self._governed[name] = rows_by_factor(self.definition.template, name, self.dataset)
-        return self._governed[name].get(factor, self.first[:0])
+        name, template = factor.name, self.definition.template
+        alone = [other for other in template.written if other.name == name] == [factor]
+        shifted = any(ref.at for ref in factor.parents) or template.condition_on.get(name)
+        if alone and factor.repeats and not shifted:
+            return np.arange(self.dataset.rows)  # the usual output, which has no boundary
+        if name not in self._governed:
+            self._governed[name] = rows_by_factor(template, name, self.dataset)
+        return self._governed[name].get(factor, np.arange(0))
 
     def sample(self, factor: Factor, rows: Ints, most: int | None = None) -> Sample:
         """Return at most `most` of these rows, evenly spread, leaving out gaps in real values."""
@@ -63,7 +77,8 @@ class Positions:
         if most is not None and len(rows) > most:
             rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
         inputs = [np.empty((len(rows), 0)), *(columns[r.name][self.of(r, rows)] for r in parents)]
-        return Sample(rows, columns[name][rows] if real else inputs[0], np.hstack(inputs))
+        values = columns[name].take(rows, 0) if real else inputs[0]
+        return Sample(rows, values, np.concatenate(inputs, 1))
 
     def codes(self, refs: tuple[Ref, ...], rows: Ints, labels: Mapping[str, Ints]) -> list[Ints]:
         """Return each reference's codes at these rows, `MISSING` where it has no labels."""

@@ -21,9 +21,9 @@ ITERATION_CAP = "iteration cap"
 FELL = "objective fell"
 STALLED = "no step gains"
 INTERRUPTED = "interrupted"
-MAX_ITER = 1000
-_UNUSED = 1e-3  # expected rows
-_ROUNDING = 1e-10  # relative to the objective
+MAX_ITER = 1000  # extrapolated EM that needs more is creeping along a ridge
+_UNUSED = 1e-3  # expected rows; a state with fewer is alive only through its prior
+_ROUNDING = 1e-10  # relative to the objective; what rounding can lose over millions of rows
 
 Watcher = Callable[[float], None]
 
@@ -51,6 +51,7 @@ class Run:
         return self.history[-1] - self.history[-2] if len(self.history) > 1 else np.inf
 
     def advance(self, point: Point, definition: Definition) -> None:
+        """Record an update, from `point` to `definition`."""
         self.definition, self.last = definition, point
         self.history.append(point.objective)
 
@@ -69,12 +70,12 @@ class Run:
         `verdict` may give a reason to stop sooner.
         """
         self.reason = ITERATION_CAP
-        extrapolation = Extrapolation(problem)
+        extrapolation, rows = Extrapolation(problem), int(problem.source.bounds[-1])
         while len(self.history) < max_iter:
             slow = len(self.history) >= leaps_after
             leap = extrapolation.leap(self.definition, self.objective + tol) if slow else None
             point = leap or problem.evaluate(self.definition)
-            slack = _ROUNDING * (abs(point.objective) + problem.source.bounds[-1])
+            slack = _ROUNDING * (abs(point.objective) + rows)
             # The first update may lose, when it lifts a variance that was set below its floor.
             fell = not point.objective >= self.objective - slack
             if fell and tol and self.last and len(self.history) > 1:
@@ -91,6 +92,7 @@ class Run:
                 return
 
     def report(self, observed: Container[str], method: str, **details: Any) -> Report:
+        """Return the report. `details` are its optional fields."""
         hidden = [name for name in self.definition.template.modelled if name not in observed]
         converged = self.reason in (CONVERGED, COUNTED)
         scores = (self.last.log_likelihood, self.last.objective) if self.last else (np.nan, np.nan)
@@ -99,14 +101,15 @@ class Run:
         )
 
     def unused(self) -> dict[str, list[Hashable]]:
+        """Return, for each parent that has any, the labels that no row is expected to have."""
         expected: dict[str, Floats] = {}
         for factor, found in self.last.statistics.items() if self.last else ():
             name, family = factor.name, self.definition.families[factor.name]
             if family.discrete and name not in self.definition.template.childless:
-                counts = found["counts"].reshape(-1, found["counts"].shape[-1]).sum(0)
-                expected[name] = expected.get(name, 0) + counts
+                counts = np.add.reduce(found["counts"].reshape(-1, found["counts"].shape[-1]))
+                expected[name] = expected[name] + counts if name in expected else counts
         return {
             name: list(compress(self.definition.families[name].labels or (), counts < _UNUSED))
             for name, counts in expected.items()
-            if counts.min() < _UNUSED
+            if min(counts.tolist()) < _UNUSED
         }

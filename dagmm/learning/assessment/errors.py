@@ -22,7 +22,7 @@ from dagmm.learning.starts.estimates import with_shapes
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import check_entries
 
-_FLAT = 1e-6  # the share of information below which a direction is not identified
+_FLAT = 1e-6  # information below which a direction is not identified; errors are a tenth of it
 _FAR = 4  # the squared slope for each parameter; it is about 1 at the truth, and 0 at a maximum
 _LEAK = 1e-4  # a parameter with more than this share of its movement in such directions is not
 _MAX_ENTRIES = 2**22  # of the information matrix, whose decomposition is cubic
@@ -64,6 +64,7 @@ def standard_errors(definition: Definition, dataset: Dataset, backend: Method = 
     check_entries(space.size * int(ends[-1]), "The parameters' Jacobian", remedy)
 
     def values(vector: Floats) -> Floats:
+        """Return all the parameters at `vector`, end to end."""
         params = space.definition(vector).params
         return np.nan_to_num(np.concatenate([params[f][name].ravel() for f, name, _ in layout]))
 
