@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dagmm
+from dagmm import inference
 from dagmm.data import read
 from dagmm.engine import AUTO, Method
 from dagmm.learning.assessment import information
 from dagmm.learning.direct import FreeParameters, unpenalised
+from dagmm.learning.parametrised import Parametrised
 from tests.learning.models import EMIT, HMM, MOVE, START, regimes
 from tests.learning.test_objective import LENGTHS, MODELS, STATIONARY, sample
 from tests.strategies import random_case
@@ -65,3 +67,33 @@ def test_scores_too_many_to_store_give_the_same_errors(monkeypatch):
     expected = model.standard_errors(data)[EMIT]["mean"]
     monkeypatch.setattr(information, "MAX_TABLE_ENTRIES", 0)
     assert_allclose(model.standard_errors(data)[EMIT]["mean"], expected, rtol=1e-5)
+
+
+def test_the_number_of_whole_passes_does_not_grow_with_the_parameters(monkeypatch):
+    data = np.random.default_rng(0).poisson(np.arange(1, 21) + 3 * regimes()[0][:, None])
+    model, passes = dagmm.zoo.standard(2, dagmm.Poisson()).fit(data, restarts=1), []
+    whole = inference.expectation
+    monkeypatch.setattr(inference, "expectation", lambda *args: passes.append(1) or whole(*args))
+    assert np.isfinite(model.standard_errors(data)[EMIT]["rate"]).all()
+    assert 0 < len(passes) <= 3 < model.n_parameters
+
+
+def test_a_model_with_nothing_free_has_no_errors():
+    data = regimes()[1]
+    model = dagmm.zoo.standard(2, dagmm.Gaussian()).fit(data, restarts=1)
+    errors = model.fit(data, freeze=[START, MOVE, EMIT]).standard_errors(data)
+    assert not errors[MOVE].any() and not errors[EMIT]["mean"].any()
+
+
+def test_a_theta_on_a_bound_of_build_is_held_there():
+    def build(theta):
+        return dagmm.Model("P(o[t])", {"o": 3}, {"P(o[t])": [1 - sum(theta), *theta]})
+
+    start = np.array([0.25, 1e-12])
+    definition = build(start).definition
+    dataset = read(definition.template, definition.families, [0, 0, 0, 1] * 10).dataset
+    space = Parametrised(lambda theta: build(theta).definition, start, dataset, AUTO)
+    space.scale = np.full(2, 0.05)
+    found, free = information.observed_information(space, dataset)
+    assert free.tolist() == [0]
+    assert_allclose(found / 0.05**2, [[40 / (0.25 * 0.75)]], rtol=1e-4)
