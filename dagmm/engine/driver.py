@@ -54,7 +54,7 @@ def _share(
         if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows):
             return np.array([LongSequence(runner, job, block, threads).score(query, totals)])
         done = runner.forward(job, block, None, runner.weigh(job, block))
-        if query.two_way and done.scores.min() > -np.inf:
+        if query.two_way and np.minimum.reduce(done.scores) > -np.inf:
             runner.backward(job, done, None, totals)
         return done.scores
 

@@ -20,7 +20,7 @@ _WAIT_SECONDS = 0.08  # to compile the kernels of a plan with up to `_SMALL_PLAN
 _SMALL_PLAN = 4
 _LARGE_ROWS = 5000  # work on this much data is seldom done only once
 _REPEATED_RUNS, _REPEATED_ROWS = 3, 1000  # nor is work that has been done this often
-_NOTICED_SECONDS = 0.01  # a longer call earns the kernels that serve its formula at every size
+_NOTICED_SECONDS = 0.005  # a longer first call waits, so that those at other sizes need not
 _MOST_REMEMBERED = 4096
 # Measured on those: a call, an entry of the message, and a product with and without vectors.
 _CALL_SECONDS, _ENTRY_SECONDS, _VECTOR_SECONDS, _SCALAR_SECONDS = 2e-4, 5e-9, 1e-10, 1e-9
@@ -90,7 +90,8 @@ class Method:
         _spent[formula, plan, many] += wait if large or habit else min(seconds, general)
         if _spent[formula, plan, many] >= wait:
             return "jit"
-        _spent[formula] += wait if seconds > _NOTICED_SECONDS * bulk else seconds
+        first = formula not in _spent and seconds > _NOTICED_SECONDS * bulk
+        _spent[formula] += wait if first else seconds
         return "any size" if general < seconds and _spent[formula] >= wait else "einsum"
 
 

@@ -200,7 +200,7 @@ def _job(
 
 def _attempt(program: Program, job: Job, method: Method) -> _Answer:
     scores, totals = drive(method.runner(program, job.data), program.query, job)
-    if not scores.max() < np.inf:
+    if not np.maximum.reduce(scores) < np.inf:
         place = job.data.locate(int(job.data.bounds[np.argmin(scores < np.inf)]))
         raise DataError(
             f"A density is infinite or undefined somewhere from {place} on. "
@@ -236,7 +236,7 @@ def _path(
 
 
 def _require_possible(chain: Chain, data: Sequences, scores: Floats, method: Method) -> None:
-    if scores.min() == -np.inf:
+    if np.minimum.reduce(scores) == -np.inf:
         raise impossible(data, int(np.argmax(increments(chain, data, method) == -np.inf)))
 
 

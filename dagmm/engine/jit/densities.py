@@ -9,7 +9,7 @@ import numpy as np
 from dagmm.engine.banks import Bank, Product, Totals
 from dagmm.engine.jit.code import LOGS, Arithmetic, Function, compiled
 from dagmm.engine.jit.kernels import densities as kernels
-from dagmm.engine.jit.kernels.densities import PITCH, ROWS, Shape
+from dagmm.engine.jit.kernels.densities import Shape
 from dagmm.engine.jit.workspace import aligned
 from dagmm.engine.runner import Job
 from dagmm.potentials import Quadratic
@@ -65,9 +65,7 @@ def weights(
         logs = bank.log_weights(job.chain, job.data, rows)
         return converted(logs, target, any_size)
     shape, arguments = _quadratic_arguments(quadratic, job, rows)
-    planes = len(target.zero)
-    arguments["turned"] = aligned(planes * shape.states * PITCH)
-    values = aligned(planes * count * shape.states)
+    values = aligned(len(target.zero) * count * shape.states)
     return _scaled(kernels.evaluation(shape, target), values, count, arguments)
 
 
@@ -83,14 +81,16 @@ def collect(bank: Bank | Product, job: Job, rows: slice, posterior: Floats) -> T
     if not (quadratic := bank.quadratic(job.chain)):
         return bank.collect(job.chain, job.data, rows, posterior)
     shape, arguments = _quadratic_arguments(quadratic, job, rows)
-    sums = np.zeros(shape[:3])
-    own = {"posterior": posterior, "turned": aligned(shape.states * PITCH), "sums": sums}
+    sums = np.empty(shape[:3])
+    own = {"posterior": posterior, "sums": sums}
     _call(kernels.summation(shape), arguments | own)
     order = bank.state_order
     return {(bank.terms[0], "quadratic"): sums if order is None else sums[order.argsort()]}
 
 
 def _call(function: Function, arguments: dict[str, Any]) -> None:
+    for name, size in function.spaces.items():
+        arguments[name] = aligned(size)
     compiled(function)(function.ordered(arguments))
 
 
@@ -120,12 +120,10 @@ def _quadratic_arguments(
 ) -> tuple[Shape, dict[str, Any]]:
     values, centre, pairs, coefficients = quadratic
     shape = Shape._make((*coefficients.shape, len(centre)))
-    lines = 1 + shape.columns + shape.features + shape.states * shape.parts
     return shape, {
         "values": values(job.data, rows).ravel(),
         "rows": rows.stop - rows.start,
         "centre": centre,
         "pairs": pairs,
         "coefficients": coefficients.ravel(),
-        "work": aligned(lines * ROWS),
     }

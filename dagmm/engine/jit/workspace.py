@@ -9,13 +9,14 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from contextlib import suppress
+from ctypes import addressof, c_char
 
 import numpy as np
 
 from dagmm.support.arrays import Floats
 
 _LINE = 8  # floats in a cache line
-_ALIGNED_ENTRIES = 1024  # below this, finding a line's start takes longer than crossing a few
+_ALIGNED_ENTRIES = 64  # below this, finding a line's start takes longer than crossing a few
 _KEPT_ENTRIES = range(2**15, 2**21 + 1)  # malloc keeps less itself, and a block seldom needs more
 _spare: deque[Floats] = deque(maxlen=8)  # the arrays of two threads' blocks
 
@@ -33,7 +34,7 @@ def aligned_zeros(size: int) -> Floats:
 
 
 def _on_a_line(space: Floats) -> Floats:
-    return space[-space.__array_interface__["data"][0] // 8 % _LINE :]
+    return space[-addressof(c_char.from_buffer(space.data)) // 8 % _LINE :]
 
 
 def _lent(size: int) -> Floats:

@@ -56,6 +56,9 @@ class Arithmetic:
     shifted = True
     """Whether weights are given with their peak taken out, as a separate logarithm."""
 
+    def add(self, a: Planes, b: Planes) -> Planes:
+        raise NotImplementedError
+
     def from_log(self, x: Vector) -> Planes:
         raise NotImplementedError
 

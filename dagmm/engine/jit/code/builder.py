@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 from operator import itemgetter
 from typing import Any, Literal, TypeVar
 
@@ -14,6 +14,7 @@ from dagmm.engine.jit.code.arithmetic import SCALED, Arithmetic
 from dagmm.engine.jit.code.listing import listing
 from dagmm.engine.jit.code.tree import Buffer, Integer, Number, Size, Statement
 
+_STACK_FLOATS = 2**12  # 32 kB, which any thread's stack can spare
 Value = TypeVar("Value", Integer, Number)
 
 
@@ -26,6 +27,8 @@ class Function:
 
     arguments: tuple[Buffer | str, ...]
     body: list[Statement]
+    spaces: Mapping[str, int]
+    """How many floats each of its working arguments needs."""
 
     @cached_property
     def ordered(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
@@ -46,12 +49,14 @@ class Builder:
     def __init__(self) -> None:
         self._arguments: dict[str, Buffer | str] = {}
         self._statements: list[Statement] = []
-        self._serial = count()
+        self._spaces: dict[str, int] = {}
+        self._used: Counter[str] = Counter()
 
     def finish(self) -> Function:
-        return Function(tuple(self._arguments.values()), self._statements)
+        return Function(tuple(self._arguments.values()), self._statements, self._spaces)
 
     def integer(self, name: str) -> Integer:
+        assert name not in self._used
         self._arguments[name] = name
         return Integer("name", (name,))
 
@@ -62,6 +67,13 @@ class Builder:
     def numbers(self, name: str, arithmetic: Arithmetic = SCALED) -> Buffer:
         buffer = self._arguments[name] = Buffer(name, arithmetic)
         return buffer
+
+    def space(self, name: str, size: int, arithmetic: Arithmetic = SCALED) -> Buffer:
+        """Return working space: on the stack if it is small, or else an argument in `spaces`."""
+        if size * len(arithmetic.zero) <= _STACK_FLOATS:
+            return Buffer(name, arithmetic, size=size)
+        self._spaces[name] = size * len(arithmetic.zero)
+        return self.numbers(name, arithmetic)
 
     def let(self, prefix: str, value: Value) -> Value:
         """Work out a value here, once, and return its name."""
@@ -123,7 +135,9 @@ class Builder:
         return name
 
     def _fresh(self, prefix: str) -> str:
-        return f"{prefix}_{next(self._serial)}"
+        assert self._arguments.get(prefix) != prefix
+        self._used[prefix] += 1
+        return prefix if self._used[prefix] == 1 else f"{prefix}_{self._used[prefix]}"
 
     def _add(self, operation: str, *operands: Any) -> Statement:
         self._statements.append(Statement(operation, operands, [], []))

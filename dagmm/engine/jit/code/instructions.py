@@ -20,6 +20,7 @@ from dagmm.engine.jit.code.vectors import DOUBLE, WORD, Vector, chunks
 Pack = list[tuple[Vector, ...]]
 """A `Number`'s value: for each chunk of its width, a vector for each plane."""
 
+_CACHE_LINE = 64  # bytes
 _TRUTH = ir.IntType(1)
 _EXACT = {"+": "add", "-": "sub", "*": "mul"}
 _ARITHMETIC = {
@@ -146,7 +147,10 @@ class _Emitter:
         if buffer.name not in self.buffers:
             assert buffer.arithmetic and buffer.size
             kind, setup = ir.ArrayType(DOUBLE, buffer.size), self.prologue
-            planes = [setup.gep(setup.alloca(kind), [WORD(0)] * 2) for _ in buffer.arithmetic.zero]
+            spaces = [setup.alloca(kind) for _ in buffer.arithmetic.zero]
+            for space in spaces:
+                space.align = _CACHE_LINE
+            planes = [setup.gep(space, [WORD(0)] * 2) for space in spaces]
             self.buffers[buffer.name] = planes, WORD(buffer.size)
         planes, length = self.buffers[buffer.name]
         if self.checked:  # as an unsigned number, a negative index is too large as well
@@ -244,6 +248,8 @@ class _Emitter:
                 ]
             case "across", operation, weights:
                 return [_folded(getattr(arithmetic, operation), self._pack(weights))]
+            case "registers", weights:
+                return [reduce(arithmetic.add, self._pack(weights))]
             case "from_log", logs:
                 return [arithmetic.from_log(*chunk) for chunk in self._pack(logs)]
         formula = getattr(node.operands[0].arithmetic, node.operation)

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from dagmm.engine.jit.code.arithmetic import SCALED, Arithmetic
 
+REGISTER = 8
+"""The floats in the widest vector."""
+
 Combine = Literal["add", "maximum", "minimum"]
 
 
@@ -123,6 +126,11 @@ class Number:
     def across(self, operation: Combine) -> Number:
         """Fold the weights into one."""
         return Number("across", (operation, self), self.arithmetic, 1) if self.width > 1 else self
+
+    def in_one_register(self) -> Number:
+        """Add up the registers that these weights fill, lane by lane, with no shuffling."""
+        assert self.width % REGISTER == 0
+        return Number("registers", (self,), self.arithmetic, REGISTER)
 
     def find(self, wanted: Number) -> Integer:
         """Return the place of the first weight that equals `wanted`, or 0. At most 64 are held."""

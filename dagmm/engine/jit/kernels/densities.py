@@ -23,6 +23,7 @@ from dagmm.engine.jit.code import (
     Size,
     real,
 )
+from dagmm.engine.jit.code.tree import REGISTER
 from dagmm.engine.jit.kernels.loops import WIDEST, View, contraction, storing, tiles
 
 ROWS = 32  # four registers, which hide the latency of an exponential's series
@@ -44,9 +45,10 @@ class _Tile:
     filled: Integer
 
     def __init__(self, code: Builder, shape: Shape) -> None:
-        self.code, self.shape, self.work = code, shape, code.numbers("work")
+        self.code, self.shape = code, shape
         self.features = 1 + shape.columns
         self.parts = self.features + shape.features
+        self.work = code.space("work", (self.parts + shape.states * shape.parts) * ROWS)
 
     def line(self, number: Size) -> Number:
         return self.work.load(number * ROWS, ROWS)
@@ -101,7 +103,7 @@ def _lowest(low: Number, logs: Number) -> Number:
 def evaluation(shape: Shape, target: Arithmetic) -> Function:
     """Build the kernel that gives each row's weights, scaled to a peak of one if `target` asks."""
     code = Builder()
-    tile, turned = _Tile(code, shape), code.numbers("turned", target)
+    tile, turned = _Tile(code, shape), code.space("turned", shape.states * PITCH, target)
     low = code.variable("low", real(0, ROWS))
     with tile.each(with_parts=True):
         lowered = (
@@ -139,7 +141,11 @@ def evaluation(shape: Shape, target: Arithmetic) -> Function:
 def summation(shape: Shape) -> Function:
     """Build the kernel that sums each feature, weighted by each part's share of the posterior."""
     code, (states, parts, features, _) = Builder(), shape
-    tile, turned, sums = _Tile(code, shape), code.numbers("turned"), code.numbers("sums")
+    tile, turned = _Tile(code, shape), code.space("turned", states * PITCH)
+    count = states * parts * features
+    sums = code.space("partial", count * REGISTER)
+    with code.loop("sum", 0, count) as place:
+        code.store(sums, place * REGISTER, real(0, REGISTER))
     with tile.each(with_parts=parts > 1):
         with code.when(tile.filled < ROWS), code.loop("state", 0, states) as state:
             code.store(turned, state * PITCH, real(0, ROWS))
@@ -166,9 +172,11 @@ def summation(shape: Shape) -> Function:
                     else weight
                 )
                 with code.loop("f", 0, features) as f:
-                    place = (state * parts + part) * features + f
-                    added = (share * tile.line(tile.features + f)).across("add")
-                    code.store(sums, place, sums.load(place) + added)
+                    at = ((state * parts + part) * features + f) * REGISTER
+                    added = (share * tile.line(tile.features + f)).in_one_register()
+                    code.store(sums, at, sums.load(at, REGISTER) + added)
+    with code.loop("sum", 0, count) as place:
+        code.store(code.numbers("sums"), place, sums.load(place * REGISTER, REGISTER).across("add"))
     return code.finish()
 
 

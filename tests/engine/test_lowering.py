@@ -1,0 +1,73 @@
+"""A step has no numbers, is made once, and is what `compile` prints."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import dagmm
+from dagmm import zoo
+from dagmm.compiler import lowering
+from dagmm.engine import program
+
+
+def counted(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: calls.append(1) or function(*given))
+    return calls
+
+
+def test_a_fit_lowers_and_plans_once(monkeypatch):
+    model = zoo.standard(3, dagmm.Gaussian()).randomize(0)
+    lowered, planned = (
+        counted(monkeypatch, lowering, "_lowered"),
+        counted(monkeypatch, program, "plan_step"),
+    )
+    model.fit(np.random.default_rng(0).normal(size=50), max_iter=20, tol=0)
+    assert model.report.iterations == 20
+    assert len(lowered) == len(planned) == 1
+
+
+def test_a_step_goes_with_its_model():
+    model = zoo.standard(3, 2).randomize(0)
+    model.smooth([0, 1], engine="jit")
+    (step,) = map(weakref.ref, model.definition.template.memo.values())
+    del model
+    gc.collect()
+    assert step() is None
+
+
+def test_the_cost_counts_no_zeros():
+    band = zoo.left_to_right(1000, 4)
+    for model in (band, band.copy().randomize(0)):
+        plan = model.compile()
+        assert plan.cost == 1999 + 1000
+        assert "(sparse)" in str(plan)
+    assert zoo.standard(1000, 4).compile().cost == 1000**2 + 1000
+
+
+def test_like_outputs_share_one_contraction():
+    outputs = " ".join(f"P(o{i}[t] | s[t])" for i in range(200))
+    plan = dagmm.Model(
+        f"P(s[t] | s[t-1]) {outputs}", {"s": 3} | {f"o{i}": 2 for i in range(200)}
+    ).compile()
+    assert len(plan.steps) == 2
+    assert plan.cost == 3**2 + 200 * 3
+    assert "and 199 more like it" in str(plan)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])",
+        "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t]) P(x[t] | s[t])",
+        "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t], o[t-1])",
+        "P(o[t] | s[t-1]) P(s[t] | s[t-1], o[t])",
+    ],
+)
+def test_a_plan_owes_nothing_to_the_names(formula):
+    for name in "oy":
+        sizes = {"s": 2, name: 5} | ({"x": 3} if "x" in formula else {})
+        plan = dagmm.Model(formula.replace("o", name), sizes).compile()
+        assert list(plan.sizes) == ["s"]
