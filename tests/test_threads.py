@@ -13,13 +13,16 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import dagmm
 from dagmm.support import threads
 
-SETTINGS = [name for name in os.environ if name.endswith(("_THREADS", "_THREAD_LIMIT"))]
+
+def settings():
+    """Return the limits that are set now. Dask adds some when an earlier test starts a cluster."""
+    return [name for name in os.environ if name.endswith(("_THREADS", "_THREAD_LIMIT"))]
 
 
 @pytest.fixture
 def eight_cores(monkeypatch):
     """A host with eight cores and no limits, whatever this one is."""
-    for name in SETTINGS:
+    for name in settings():
         monkeypatch.delenv(name)
     monkeypatch.setattr(threads, "core_count", lambda: 8)
     with threadpool_limits(8):
@@ -43,7 +46,7 @@ def threads_at_work(meeting):
 
 
 @pytest.mark.parametrize(
-    ("settings", "expected"),
+    ("given", "expected"),
     [
         ({}, 8),
         ({"OMP_NUM_THREADS": "1"}, 1),
@@ -55,8 +58,8 @@ def threads_at_work(meeting):
         ({"OMP_NUM_THREADS": "1", "DAGMM_THREADS": "3"}, 3),
     ],
 )
-def test_settings_limit_the_threads(eight_cores, settings, expected):
-    for name, value in settings.items():
+def test_settings_limit_the_threads(eight_cores, given, expected):
+    for name, value in given.items():
         eight_cores.setenv(name, value)
     assert threads.thread_count() == expected
 
@@ -95,7 +98,7 @@ import os, dagmm.support.threads
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(dagmm.support.threads.thread_count())
 """
-    environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
+    environment = {name: value for name, value in os.environ.items() if name not in settings()}
     assert int(subprocess.check_output([sys.executable, "-c", program], env=environment)) == 1
 
 

@@ -18,7 +18,7 @@ from dagmm.data.tables.remote import is_remote
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
 from dagmm.graph import Template
-from dagmm.learning.source import Excerpt, Local, Result
+from dagmm.learning.source import Excerpt, Local, Out
 from dagmm.support.arrays import Ints
 
 
@@ -47,10 +47,10 @@ class Resident:
         starts = self.routes.in_sequence_order([np.cumsum(own) - own for own in lengths])
         self.shifts = self.bounds[:-1] - starts
 
-    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+    def map(self, function: Callable[..., Out], *args: Any) -> list[Out]:
         return self.workers.map(function, self.datasets, *args)
 
-    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
+    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Out], *args: Any) -> Out:
         owners = np.searchsorted(self.bounds, excerpt.rows, side="right") - 1
         rows = excerpt.rows - self.shifts[owners]
         places = [np.flatnonzero(np.isin(owners, members)) for members in self.routes.members]
@@ -79,7 +79,7 @@ class Scattered(Local):
         parts = (dataset.sequences(np.arange(*span)).trimmed(template) for span in edges)
         self.datasets = self.workers.persist(map(whole, parts))
 
-    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+    def map(self, function: Callable[..., Out], *args: Any) -> list[Out]:
         return self.workers.map(function, self.datasets, *args)
 
 

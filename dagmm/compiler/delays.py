@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from dagmm.compiler.plan import Axis, Scope
-from dagmm.compiler.sites import Reader, Sequences, values_at
+from dagmm.compiler.sites import RowFunction, Sequences, values_at
 from dagmm.compiler.step import Lookup, Step
 from dagmm.errors import Unsupported
 from dagmm.graph import Ref
@@ -104,7 +104,7 @@ def _near_gap(refs: list[Ref], data: Sequences, rows: Rows) -> Ints:
     )
 
 
-def _negated(read: Reader, data: Sequences, rows: Rows) -> Ints:
+def _negated(read: RowFunction, data: Sequences, rows: Rows) -> Ints:
     return -read(data, rows)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dagmm.compiler.absorption import Absorbed
 from dagmm.compiler.placement import Placed
 from dagmm.compiler.plan import Axis
-from dagmm.compiler.sites import Reader, Sequences, Where, values_at
+from dagmm.compiler.sites import RowFunction, Sequences, Where, values_at
 from dagmm.compiler.step import Computed, Finite, Lookup, Real
 from dagmm.graph import Ref
 from dagmm.support.arrays import MISSING, Floats, Ints, Rows, logarithm
@@ -19,7 +19,7 @@ from dagmm.support.arrays import MISSING, Floats, Ints, Rows, logarithm
 
 def entry_of(
     refs: Sequence[Ref], sizes: Sequence[int], gaps: Collection[int] = ()
-) -> Reader | None:
+) -> RowFunction | None:
     """Return a function that numbers the observed values of `refs` on each row.
 
     The references at the places in `gaps` have one more value, before their others, for a gap.

@@ -34,7 +34,7 @@ class Sequences(Protocol):
 
 Where = Callable[[Any], Ints]
 """From the data, some of its rows in order."""
-Reader = Callable[[Any, Rows], NDArray[Any]]
+RowFunction = Callable[[Any, Rows], NDArray[Any]]
 """From the data and some rows, a value for each."""
 Site = tuple[int, int]
 """A length and a position in sequences of that length. A negative position counts from the end."""
@@ -126,7 +126,7 @@ def sequence_of(data: Sequences, rows: Rows) -> Ints:
     return data.bounds.searchsorted(listed(rows), side="right") - 1
 
 
-def reader(ref: Ref) -> Reader:
+def reader(ref: Ref) -> RowFunction:
     return lambda data, rows: values_at(data, ref, rows)
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dagmm.compiler.plan import Axis, Scope
-from dagmm.compiler.sites import Reader, Where
+from dagmm.compiler.sites import RowFunction, Where
 from dagmm.graph import Factor, Ref
 from dagmm.potentials import Density
 from dagmm.support.arrays import Floats, Rows
@@ -78,7 +78,7 @@ class Lookup(Term):
     """Log weights from a table of shape (entries, *scope). Without `entry`, a row takes entry 0."""
 
     source: Indexing | Floats
-    entry: Reader | None = None
+    entry: RowFunction | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +121,7 @@ class Step:
 
     types: Mapping[str, Finite]
     slots: tuple[Slot, ...]
-    known: Mapping[str, Reader] = field(default_factory=dict)
+    known: Mapping[str, RowFunction] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
     copies: Mapping[Ref, Axis] = field(default_factory=dict)
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

@@ -17,7 +17,7 @@ from dagmm.data.variables import Variable, gaps, read_discrete, read_real, read_
 from dagmm.errors import DataError, ParameterError
 from dagmm.families import Family
 from dagmm.graph import Template
-from dagmm.support.several import one_or_several
+from dagmm.support.arguments import one_or_several
 from dagmm.support.wording import choices, listing, show, warn
 
 

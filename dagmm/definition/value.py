@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -69,6 +69,12 @@ class Definition:
         vars(twin).update(vars(self), params=params, theta=None, memo={})
         return twin
 
+    def with_hidden(self, names: Iterable[str]) -> Definition:
+        """Return the same model, remembering that a fit had no values for these variables."""
+        twin = self.with_params(self.params)
+        vars(twin).update(hidden=frozenset(names))
+        return twin
+
     @cached_property
     def inferable(self) -> tuple[str, ...]:
         """The variables whose values inference can supply, and so can be hidden."""
@@ -120,7 +126,7 @@ class Definition:
 
         This combines the zeros that the user assigned with the family's `allowed` and `start`.
         """
-        if (key := ("support", factor)) not in self.memo:
+        if (key := ("support", factor)) not in self.structure:
             shape = (*self.leading_shape(factor), self.size(factor.name))
             check_entries(prod(shape), f"The table of {factor}", "Use fewer parents or labels.")
             mask = self._declared(factor, shape) & self.supports.get(factor, True)
@@ -129,8 +135,8 @@ class Definition:
                     f"`allowed`, `start` and the assigned zeros leave a row of {factor} with no "
                     "possible label. Allow at least one in every row."
                 )
-            self.memo[key] = np.broadcast_to(mask, shape)
-        return self.memo[key]
+            self.structure[key] = np.broadcast_to(mask, shape)
+        return self.structure[key]
 
     def over_moves(self, factor: Factor, array: NDArray[Any]) -> NDArray[Any]:
         """Return an array ready to broadcast to a table. A K×K one is about the child's own moves.

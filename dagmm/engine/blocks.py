@@ -9,7 +9,8 @@ import numpy as np
 from dagmm.support.arrays import Ints
 
 LANES = 8
-"""How many pieces an engine may advance together."""
+"""How many pieces advance together: enough to hide an addition's latency, and few enough that
+their sums stay in registers."""
 
 
 class Block(NamedTuple):

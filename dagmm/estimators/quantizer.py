@@ -16,10 +16,9 @@ from dagmm.errors import DataError
 from dagmm.estimators.checks import as_items, check_fitted, draw_seed
 from dagmm.estimators.outliers import strays
 from dagmm.estimators.ragged import Ragged
-from dagmm.support.arguments import check_count
+from dagmm.support.arguments import check_count, one_or_several
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries
-from dagmm.support.several import one_or_several
 from dagmm.support.wording import listing, show
 
 _FRAMES_PER_ENTRY = 500  # a sample this large places a centre well; more only slows k-means

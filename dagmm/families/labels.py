@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.errors import FormulaError
+from dagmm.support.arguments import one_or_several
 from dagmm.support.limits import check_entries
 
 MAX_LABELS = 2**24  # the tuple of labels alone then takes over half a gigabyte
@@ -34,7 +35,7 @@ def declared_labels(states: Any) -> tuple[Hashable, ...]:
 
 def some_labels(given: Any, argument: str) -> tuple[Hashable, ...]:
     """Return one label, or a list of them, as a tuple of plain Python values."""
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed = one_or_several(given)
     labels = tuple(label.item() if isinstance(label, np.generic) else label for label in listed)
     if not labels:
         raise FormulaError(f"{argument} is empty. Give at least one label.")

@@ -33,6 +33,7 @@ from dagmm.families import Statistics
 from dagmm.graph import Factor
 from dagmm.inference.densities import FamilyDensity
 from dagmm.inference.gaps import check_gaps, scored
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Floats, logarithm
 
 _FEW_GAPS = 0.3  # with more, an axis that opens only at gaps is slower than one that is always open
@@ -110,7 +111,7 @@ def statistics(
 def plan(definition: Definition, observed: Iterable[str]) -> Plan:
     """Return the plan that scores data in which `observed` and the inputs have no gaps."""
     template = definition.template
-    given = frozenset([observed] if isinstance(observed, str) else observed)
+    given = frozenset(one_or_several(observed))
     if strangers := sorted(given.difference(template.names)):
         raise ParameterError(f"observed names {strangers}. Choose from {list(template.names)}.")
     purpose = Purpose(frozenset(template.modelled) - given)

@@ -18,6 +18,7 @@ from dagmm.inference.binding import bind
 from dagmm.inference.countdown import with_last_stay
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.unseen import unseen_by_sequence
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Floats, Ints
 
 _LONGEST_STRETCH = 64  # waiting for more rows than this is past the size limit anyway
@@ -132,7 +133,7 @@ def _targets(
                 f"Pass hidden={discrete[:1]} to ignore a column and decode it."
             )
         return tuple(names)
-    names = [variables] if isinstance(variables, str) else list(variables)
+    names = one_or_several(variables)
     if not names or any(name not in discrete for name in names):
         raise ParameterError(f"Cannot decode variables={names}. Choose from {discrete}.")
     if all(name in dataset.columns and name not in dataset.gappy for name in names):

@@ -145,10 +145,7 @@ def fit(
 
 def _result(run: Run, report: Report) -> Definition:
     """Return the fitted definition, which remembers what was hidden."""
-    definition = finished(run.definition)
-    # It is new, and `replace` would forget all that its structure has been lowered to.
-    object.__setattr__(definition, "hidden", frozenset(report.hidden))
-    return definition
+    return finished(run.definition).with_hidden(report.hidden)
 
 
 def _finish(

@@ -14,7 +14,7 @@ from dagmm.support.arrays import Ints
 EXCERPT_ROWS = 20_000  # enough to tell dozens of states apart, and few enough to try many starts
 _RUN = 1_000  # rows in a piece of a long sequence, so that cutting it loses few transitions
 
-Result = TypeVar("Result")
+Out = TypeVar("Out")
 
 
 class Excerpt(NamedTuple):
@@ -34,10 +34,10 @@ class Source(Protocol):
     @property
     def bounds(self) -> Ints: ...
 
-    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+    def map(self, function: Callable[..., Out], *args: Any) -> list[Out]:
         """Return `function(dataset, *args)` for each shard."""
 
-    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
+    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Out], *args: Any) -> Out:
         """Return `function(dataset, *args)` for the excerpt, as a dataset of its own."""
 
     def find_rows(self, which: str | Callable[[Dataset], Ints]) -> Ints:
@@ -50,10 +50,10 @@ class Local:
     def __init__(self, dataset: Dataset, template: Template | None = None) -> None:
         self.dataset, self.bounds, self.template = dataset, dataset.bounds, template
 
-    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+    def map(self, function: Callable[..., Out], *args: Any) -> list[Out]:
         return [function(self.dataset, *args)]
 
-    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Result], *args: Any) -> Result:
+    def on_excerpt(self, excerpt: Excerpt, function: Callable[..., Out], *args: Any) -> Out:
         if len(excerpt.rows) == self.dataset.rows and len(excerpt.bounds) == len(self.bounds):
             return function(self.dataset, *args)
         part = self.dataset.take(*excerpt)

@@ -20,10 +20,9 @@ from dagmm.network.elimination import Elimination
 from dagmm.network.evidence import NodeValues, read_values
 from dagmm.network.questions import Question, is_local
 from dagmm.network.structure import Structure
-from dagmm.support.arguments import check_count
+from dagmm.support.arguments import check_count, one_or_several
 from dagmm.support.arrays import Floats
 from dagmm.support.limits import MAX_NETWORK_NODES, check_entries
-from dagmm.support.several import one_or_several
 from dagmm.support.wording import show
 
 if TYPE_CHECKING:

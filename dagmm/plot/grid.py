@@ -10,8 +10,7 @@ from dagmm.graph import Node, Ref, Template
 from dagmm.model import Model
 from dagmm.plot.canvas import ACCENT, FAINT, INK, SHADE, Axes, Figure, check_legible
 from dagmm.plot.diagram import Box, Diagram, Link, draw_together, text_width
-from dagmm.support.arguments import check_count
-from dagmm.support.several import one_or_several
+from dagmm.support.arguments import check_count, one_or_several
 
 MAX_NODES = 400  # more cannot be read on a page
 _ROW_HEIGHT = 1.1  # inches: about two nodes' heights

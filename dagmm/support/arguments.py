@@ -1,5 +1,6 @@
 """Checks of the arguments that many calls share."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -25,3 +26,8 @@ def generator(seed: Any) -> np.random.Generator:
         raise ParameterError(
             f"seed is {show(seed)}. Give a whole number from 0 up, a NumPy Generator or None."
         ) from None
+
+
+def one_or_several(given: Any) -> list[Any]:
+    """Return the items of a collection, or a list of the one thing given. Text is one thing."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

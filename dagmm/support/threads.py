@@ -16,8 +16,8 @@ from dagmm.errors import ParameterError
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 _MOST_THREADS = 256
 _HOST_SETTINGS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "NUMBA_NUM_THREADS")
@@ -82,7 +82,7 @@ def stop_if_abandoned() -> None:
         raise _Abandoned
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(function: Callable[[In], Out], items: Sequence[In]) -> list[Out]:
     """Return `function` of each item, in order. The calling thread does its share."""
     helpers = min(len(items), thread_count()) - 1 if len(items) > 1 else 0
     if not helpers:

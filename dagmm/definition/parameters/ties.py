@@ -16,6 +16,7 @@ from dagmm.definition.stationary import refresh
 from dagmm.errors import ParameterError
 from dagmm.families.domains import Shapes
 from dagmm.graph import Factor, Ref, parse_factor, parse_ref
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, listing, show
 
@@ -114,9 +115,7 @@ def _codes(definition: Definition, parent: Ref, states: Iterable[Hashable]) -> t
     """Return the codes of the labels that a tie lists."""
     definition.size(parent.name)
     labels = definition.families[parent.name].labels or ()
-    given = (
-        list(states) if isinstance(states, Iterable) and not isinstance(states, str) else [states]
-    )
+    given = one_or_several(states)
     if not given or any(state not in labels for state in given):
         raise ParameterError(
             f"states is {show(states)}. List some labels of {parent.name!r}: {listing(labels)}."

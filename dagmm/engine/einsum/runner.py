@@ -27,7 +27,7 @@ from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.support.limits import check_entries
 
-Weights = Callable[[Rows], Values]
+Weigher = Callable[[Rows], Values]
 
 _BLOCK_ENTRIES = 2**20  # 8 MB an array, which the shared cache holds
 _MOST_SCANNED_STATES = 32  # a scan is cubic in the states, and past this slower than a Python loop
@@ -97,7 +97,7 @@ class EinsumRunner:
         return None
 
     @np.errstate(all="ignore")
-    def forward(self, job: Job, block: Block, message: Floats | None, weights: Weights) -> Pass:
+    def forward(self, job: Job, block: Block, message: Floats | None, weights: Weigher) -> Pass:
         plan, query = self.plan, self.program.query
         first = self.initial if message is None else message
         values, transfers = weights(slice(None)), None
@@ -149,7 +149,7 @@ class EinsumRunner:
         return normalised(values[before], "max")[0][..., 0].reshape(self.states, -1)
 
     @np.errstate(all="ignore")
-    def weigh(self, job: Job, block: Block) -> Weights:
+    def weigh(self, job: Job, block: Block) -> Weigher:
         """Return a function that gives every slot's weights on some rows of the block."""
         sources: list[tuple[Tensor, Floats, Ints | None]] = []
         chain, data, rows = job.chain, job.data, block.rows
@@ -194,7 +194,7 @@ class EinsumRunner:
 
     def _sweep(
         self,
-        weights: Weights,
+        weights: Weigher,
         transfers: Floats | None,
         first: Floats,
         block: Block,

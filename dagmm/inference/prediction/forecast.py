@@ -22,7 +22,7 @@ from dagmm.inference.lookahead import check_summable, looks_ahead
 from dagmm.inference.posteriors import by_variable
 from dagmm.inference.prediction.conditionals import Conditional
 from dagmm.inference.prediction.folding import FoldedData, extend, fold, resuming
-from dagmm.inference.prediction.predictions import ExactPrediction, SimulatedPrediction, Stretch
+from dagmm.inference.prediction.predictions import ExactPrediction, Governed, SimulatedPrediction
 from dagmm.inference.prediction.sampling import repeated
 from dagmm.inference.prediction.simulation import Simulation
 from dagmm.support.arguments import check_count, generator
@@ -133,13 +133,13 @@ class _Future:
         found: dict[str, Any] = by_variable(self.definition, window, smoothed)
         found |= {name: found[name][future] for name in self.axes if name in self.timed}
         for name in set(self.timed).difference(self.axes, self.simulated):
-            family, stretches = self.definition.families[name], list(self._stretches(name, future))
+            family, governed = self.definition.families[name], list(self._governed(name, future))
             if family.discrete:
                 found[name] = np.empty((len(future), self.definition.size(name)))
-                for steps, conditional, weights, inputs in stretches:
+                for steps, conditional, weights, inputs in governed:
                     found[name][steps] = conditional.mixed_labels(weights, inputs)
             else:
-                found[name] = ExactPrediction(family, stretches)
+                found[name] = ExactPrediction(family, governed)
         return found
 
     def simulate(self, draws: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -164,7 +164,7 @@ class _Future:
         joints = engine.smoothed(self.chain, self.window, scopes.values(), self.method)
         return dict(zip(scopes, joints, strict=True))
 
-    def _stretches(self, name: str, future: Ints) -> Iterator[Stretch]:
+    def _governed(self, name: str, future: Ints) -> Iterator[Governed]:
         window, placed = self.window, self.chain.step.placed
         governed = rows_by_factor(self.definition.template, name, window)
         ahead = {f: rows[np.isin(rows, future, kind="table")] for f, rows in governed.items()}
@@ -175,7 +175,7 @@ class _Future:
         for factor, each in conditionals.items():
             rows, joint = ahead[factor], joints[factor]
             weights = each.weights(window, rows, placed[factor], joint[rows + placed[factor].delay])
-            yield Stretch(future.searchsorted(rows), each, weights, each.inputs(window, rows))
+            yield Governed(future.searchsorted(rows), each, weights, each.inputs(window, rows))
 
     def _paths(self, number: int, draws: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Simulate one sequence's future, as (steps, draws) codes or (steps, draws, D) values."""

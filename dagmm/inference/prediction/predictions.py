@@ -69,7 +69,7 @@ class Prediction(ABC):
         """Return the prediction for some of the steps."""
 
 
-class Stretch(NamedTuple):
+class Governed(NamedTuple):
     """The steps that one factor governs, with their weights on its configurations."""
 
     steps: Ints
@@ -81,22 +81,24 @@ class Stretch(NamedTuple):
 class ExactPrediction(Prediction):
     """A mixture over the discrete parents."""
 
-    def __init__(self, family: Family, stretches: Sequence[Stretch]) -> None:
+    def __init__(self, family: Family, governed: Sequence[Governed]) -> None:
         super().__init__(family)
-        self._stretches = stretches
+        self._governed = governed
 
     def part(self, steps: slice) -> Prediction:
         parts = []
-        for own, conditional, weights, inputs in self._stretches:
+        for own, conditional, weights, inputs in self._governed:
             kept = slice(*own.searchsorted([steps.start, steps.stop]))
-            parts.append(Stretch(own[kept] - steps.start, conditional, weights[kept], inputs[kept]))
+            parts.append(
+                Governed(own[kept] - steps.start, conditional, weights[kept], inputs[kept])
+            )
         return ExactPrediction(self._family, [part for part in parts if len(part.steps)])
 
     def _components(self) -> tuple[Floats, Floats, Floats]:
-        count = sum(len(stretch.steps) for stretch in self._stretches)
-        widest = max(stretch.weights.shape[1] for stretch in self._stretches)
+        count = sum(len(stretch.steps) for stretch in self._governed)
+        widest = max(stretch.weights.shape[1] for stretch in self._governed)
         table = np.zeros((3, count, widest, *(self._family.value_shape or (1,))))
-        for steps, conditional, weights, inputs in self._stretches:
+        for steps, conditional, weights, inputs in self._governed:
             moments = self._family.moments(conditional.params, inputs)
             table[:, steps, : weights.shape[1]] = np.broadcast_arrays(weights[..., None], *moments)
         return table[0], table[1], table[2]
@@ -109,7 +111,7 @@ class ExactPrediction(Prediction):
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             values, reached = _ranks(middle).view(float), np.empty(mean.shape, bool)
-            for steps, conditional, weights, inputs in self._stretches:
+            for steps, conditional, weights, inputs in self._governed:
                 reached[steps] = conditional.mixed_cdf(weights, values[steps], inputs) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         return _ranks(high).view(float)

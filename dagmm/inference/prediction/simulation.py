@@ -127,7 +127,8 @@ class Simulation:
         shocks = family.sample(params, states, each.inputs(self.data, rows), self.rng)
 
         size = column.shape[1]
-        slopes = params["slope"].reshape(len(params["slope"]), size, -1)
+        slopes = params[family.predictor.slope]
+        slopes = slopes.reshape(len(slopes), size, -1)
         lags = [-(ref.at or 0) for ref in each.real_parents if ref.name == name]
         # LAPACK's lower band, transposed: entry (j, i - j) is the weight of unknown j in row i.
         band = np.zeros((len(self.firsts), span, size, (max([0, *lags]) + 1) * size))

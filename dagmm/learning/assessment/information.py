@@ -66,7 +66,7 @@ def observed_information(space: Space, dataset: Dataset) -> tuple[Floats, Ints]:
 
     chain = bind(point.definition, dataset)
     factors = [
-        (_Density if isinstance(term.source, Arguments) else _Scores)(
+        (_DensityScores if isinstance(term.source, Arguments) else _Scores)(
             term, point, dataset, sides, steps
         )
         for factor, term in chain.step.terms.items()
@@ -230,7 +230,7 @@ class _Scores:
         return slopes.transpose(1, 2, 0, 3)
 
 
-class _Density(_Scores):
+class _DensityScores(_Scores):
     """The same for a factor whose family works out the weights of each row."""
 
     @property

@@ -21,8 +21,8 @@ from dagmm.proofs.criteria.locality import ALL_STATES, Localiser
 from dagmm.proofs.criteria.marginals import CodeColumns, Marginal
 from dagmm.proofs.criteria.notation import parse_criterion
 from dagmm.proofs.criteria.roles import Roles
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Floats, Ints, Rows
-from dagmm.support.several import one_or_several
 from dagmm.support.wording import choices, show
 
 MAX_PATHS = 2**16

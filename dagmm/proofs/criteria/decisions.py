@@ -26,7 +26,7 @@ from dagmm.proofs.criteria.expressions import (
     write_sum,
 )
 from dagmm.proofs.verdict import Verdict
-from dagmm.support.several import one_or_several
+from dagmm.support.arguments import one_or_several
 from dagmm.support.wording import listing
 
 _LONGEST_WRITTEN_OUT = 16  # short sequences have coincidences that the general form misses

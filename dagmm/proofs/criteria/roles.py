@@ -9,7 +9,7 @@ from dagmm.definition import Definition
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.proofs.criteria.expressions import OUTPUTS, STATES
 from dagmm.proofs.discrete import check_discrete, definition_of, restrict
-from dagmm.support.several import one_or_several
+from dagmm.support.arguments import one_or_several
 from dagmm.support.wording import choices, show
 
 

@@ -17,7 +17,7 @@ from dagmm.proofs.discrete import check_discrete, definition_of, restrict
 from dagmm.proofs.equivalence.automaton import Alphabets, build, loop_position
 from dagmm.proofs.equivalence.spans import TOLERANCE, Word, differences
 from dagmm.proofs.verdict import Verdict
-from dagmm.support.several import one_or_several
+from dagmm.support.arguments import one_or_several
 from dagmm.support.wording import listing
 
 LabelColumns = dict[str, list[Hashable]]
