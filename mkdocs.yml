@@ -59,6 +59,8 @@ nav:
   - Reference:
       - API: api.md
       - The compiler: compiler.md
+      - A kernel, line by line: kernel.md
+      - Glossary: glossary.md
       - Limits: limits.md
       - Benchmarks: benchmarks.md
       - Contributing: contributing.md

@@ -60,6 +60,7 @@ def lower(template: Template, declared: Declared, pattern: Pattern, purpose: Pur
 
 
 def _lowered(template: Template, declared: Declared, pattern: Pattern, purpose: Purpose) -> Step:
+    """Run the passes, in the order that the package lists them."""
     types, wanted = dict(zip(template.names, declared.types, strict=True)), purpose.wanted
     kept = wanted | declared.ending
     relevant = relevant_variables(template, pattern, kept)
@@ -156,6 +157,7 @@ class _Slots:
                 yield tuple(self._indicator(axis, at_position(t)) for t in range(count))
 
     def _term(self, placed: Placed, first: Placed, absorbed: Absorbed | None) -> Term:
+        """Return a factor's term. Axes that only `first` has, before row 0, are held at state 0."""
         factor, gappy = placed.factor, placed.factor.name in self.pattern.gappy
         where = None if placed.sites is None else at_sites(placed.sites, reach(self.template))
         leaf = factor.name not in self.axes

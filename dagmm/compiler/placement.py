@@ -114,6 +114,8 @@ def _sites(template: Template, name: str, lengths: list[int]) -> dict[Factor | N
 
 
 class _Placer:
+    """Places factors one by one, and gathers the axes and the copies that they need."""
+
     def __init__(self, template: Template, hidden: Collection[str], early: bool) -> None:
         self.template = template
         self.hidden = hidden
@@ -133,6 +135,7 @@ class _Placer:
         return Placed(factor, delay, axes)
 
     def positional(self, factor: Factor, sites: list[Site]) -> Placed:
+        """Place a boundary factor. A position that the interface does not reach gets a rider."""
         refs = [ref for ref in factor.refs if ref.name in self.hidden]
         positions = [ref.at or 0 for ref in refs if ref.positional]
         child = factor.child.at

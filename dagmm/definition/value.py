@@ -158,6 +158,7 @@ class Definition:
         return np.expand_dims(array, [i for i, ref in enumerate(parents) if ref != previous])
 
     def _declared(self, factor: Factor, shape: tuple[int, ...]) -> Mask:
+        """Return the labels that the family's `start` and `allowed` leave to a factor."""
         family, child = self.families[factor.name], factor.child
         mask = np.ones(shape[-1], dtype=bool)
         if not isinstance(family, Categorical):
@@ -185,6 +186,7 @@ class Definition:
         return mask & np.expand_dims(allowed.transpose(*np.argsort(kept), len(kept)), added)
 
     def _allowed(self, family: Categorical, main: Factor) -> Mask:
+        """Return `allowed` in the shape of the repeating factor's table."""
         parents, size = self.discrete_parents(main), self.size(main.name)
         shape, allowed = (*self.leading_shape(main), size), family.allowed
         if isinstance(allowed, str):

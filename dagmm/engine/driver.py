@@ -48,6 +48,7 @@ def drive(runner: Runner, query: Query, job: Job) -> tuple[Floats, Totals]:
 def _share(
     runner: Runner, query: Query, job: Job, blocks: list[Block], threads: int
 ) -> tuple[Floats, Totals]:
+    """Run some blocks in turn. After one underflows, the rest use the exact arithmetic."""
     totals: Totals = {}
 
     def both_ways(block: Block) -> Floats:

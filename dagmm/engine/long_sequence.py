@@ -37,6 +37,8 @@ class _Stretch(NamedTuple):
 
 
 class LongSequence:
+    """One sequence that is longer than a block: stretches are guessed, or else run in order."""
+
     def __init__(self, runner: Runner, job: Job, whole: Block, threads: int) -> None:
         self.runner = runner.for_one_sequence()
         self.job = job
@@ -77,6 +79,7 @@ class LongSequence:
     def _forward(
         self, rows: Block, message: Any, keep: bool
     ) -> tuple[float, Any, list[Checkpoint]]:
+        """Run a stretch in order, and return its score, last message and any checkpoints kept."""
         runner, job, score, checkpoints = self.runner, self.job, 0.0, []
         blocks = rows.cut(-(-rows.size // runner.block_rows))
         weights = runner.weigh(job, blocks[0])

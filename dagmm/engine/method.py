@@ -17,12 +17,12 @@ from dagmm.support.wording import show
 Engine = Literal["auto", "einsum", "jit"]
 
 _WAIT_SECONDS = 0.08  # to compile the kernels of a plan with up to `_SMALL_PLAN` contractions
-_SMALL_PLAN = 4
+_SMALL_PLAN = 4  # the wait grows in proportion past this
 _LARGE_ROWS = 5000  # work on this much data is seldom done only once
 _REPEATED_RUNS, _REPEATED_ROWS = 3, 1000  # nor is work that has been done this often
 _NOTICED_SECONDS = 0.005  # a longer first call waits, so that those at other sizes need not
-_MOST_REMEMBERED = 4096
-# Measured on those: a call, an entry of the message, and a product with and without vectors.
+_MOST_REMEMBERED = 4096  # forgetting only delays a compilation, and bounds the memory
+# Measured on any-size kernels: a call, a message's entry, a product with and without vectors.
 _CALL_SECONDS, _ENTRY_SECONDS, _VECTOR_SECONDS, _SCALAR_SECONDS = 2e-4, 5e-9, 1e-10, 1e-9
 
 _spent: defaultdict[Any, float] = defaultdict(float)
@@ -73,6 +73,7 @@ class Method:
         return program.memo[many]
 
     def _choice(self, program: Program, data: Sequences, many: bool) -> str:
+        """Return "einsum", "any size" or "jit", compiling once doing without has cost as much."""
         plan, query, rows = program.plan, program.query, data.rows
         seconds = estimated_seconds(program, rows, len(data.bounds) - 1)
         # Long plans compile slowly, and NumPy is at its best on a few large cliques.

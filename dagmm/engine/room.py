@@ -14,7 +14,7 @@ from dagmm.support.arrays import Ints
 from dagmm.support.limits import MAX_TABLE_ENTRIES, check_entries
 
 _SMALL_MESSAGE = 2**10  # up to here the worst case is cheap, and one kernel serves all data
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**23  # 64 MB of messages in a block
 
 
 def known_codes(program: Program, axis: Axis, data: Sequences, rows: slice) -> Ints:

@@ -94,6 +94,7 @@ def ranked_paths(
     order = count()
 
     def offer(listed: Path, rules: tuple[_Rule, ...]) -> None:
+        """Queue the best path, other than `listed`, among those that obey the rules."""
         detour.listed, detour.rules = listed, rules
         with suppress(ImpossibleEvidence):  # the part has no other path
             scores, states = engine.decoded(

@@ -119,6 +119,7 @@ def plan(definition: Definition, observed: Iterable[str]) -> Plan:
 
 
 def pattern_of(definition: Definition, dataset: Dataset) -> Pattern:
+    """Return all that the compiler needs to know of some data."""
     horizon = definition.template.horizon
     if (pattern := dataset.memo.get(key := (Pattern, horizon))) is None:
         columns, bounds = dataset.columns, dataset.bounds

@@ -30,6 +30,7 @@ def with_last_stay(
 
 
 def _counts_down(definition: Definition, name: str, maximised: Collection[str]) -> bool:
+    """Return whether a variable only counts the rows until a maximised one may move."""
     template, before = definition.template, Ref(name, -1, True)
     family = definition.families[name]
     uses = [(f, ref) for f in template.factors for ref in f.parents if ref.name == name]
@@ -58,6 +59,7 @@ def _last_axes(definition: Definition, factor: Factor, *parents: Ref) -> Floats:
 
 
 def _doubled(definition: Definition, name: str) -> Definition:
+    """Give a countdown a second set of states, for a last stay that the end cuts short."""
     size, before, params = definition.size(name), Ref(name, -1, True), dict(definition.params)
     for factor in definition.template.factors:
         if factor.name != name and before not in factor.parents:

@@ -104,6 +104,7 @@ def _delayed(
     span: int,
     method: Method,
 ) -> tuple[Step, frozenset[str], Scope]:
+    """Return `delayed` of the step, or refuse with a choice of variables that would work."""
     maximised |= {axis.name for ref, axis in step.copies.items() if ref.name in maximised}
     summed = [name for name in step.axes if name not in maximised]
     try:
@@ -123,6 +124,7 @@ def _delayed(
 def _targets(
     definition: Definition, dataset: Dataset, variables: Iterable[str] | None
 ) -> tuple[str, ...]:
+    """Return the variables to decode: by default those that the data lacks, or else its gaps."""
     discrete = list(definition.inferable)
     if variables is None:
         names = [name for name in discrete if name not in dataset.columns]

@@ -8,7 +8,7 @@ from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.support.arrays import Floats
 
-_RARE = 1e-6
+_RARE = 1e-6  # the most that a value which fitting never saw can weigh
 _UNUSED = 1e-12  # a label this unlikely everywhere has died out in fitting, and sets no scale
 
 

@@ -2,10 +2,10 @@
 
 from dagmm.errors import TooLarge
 
-MAX_OFFSET = 400
+MAX_OFFSET = 400  # a year of days; setting up is quadratic in it
 MAX_TABLE_ENTRIES = 2**27  # 1 GiB of float64
-MAX_RESULT_ENTRIES = 2**30
-MAX_NETWORK_NODES = 10**7
+MAX_RESULT_ENTRIES = 2**30  # 8 GiB
+MAX_NETWORK_NODES = 10**7  # each may become a Python object
 
 
 def check_entries(entries: int, what: str, remedy: str, limit: int = MAX_TABLE_ENTRIES) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_MOST_THREADS = 256
+_MOST_THREADS = 256  # only a cap: the pool starts a thread when one is needed
 _HOST_SETTINGS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "NUMBA_NUM_THREADS")
 _worker = threading.local()
 

@@ -1,4 +1,4 @@
-"""Fixed costs, a genome, memory and Ctrl-C.
+"""Waiting, fixed costs, a genome, memory and Ctrl-C.
 
 DAGMM_DATA=FOLDER python -m tests.benchmarks.costs
 """
@@ -6,11 +6,9 @@ DAGMM_DATA=FOLDER python -m tests.benchmarks.costs
 import gzip
 import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import tracemalloc
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 
@@ -22,43 +20,20 @@ from tests.benchmarks.contenders import TASKS, dagmm_calls, hmmlearn_calls
 from tests.benchmarks.grid import check
 from tests.benchmarks.problems import random_problem
 from tests.benchmarks.timing import best_time, compared, duration, print_table
-
-DATA = "import numpy; x = numpy.load('x.npy')"
-PROGRAMS = {
-    "dagmm": "import dagmm; dagmm.zoo.standard({}, dagmm.Gaussian()).fit(x).decode(x)",
-    "hmmlearn": "from hmmlearn import hmm; hmm.GaussianHMM({}, random_state=0).fit(x).predict(x)",
-}
+from tests.benchmarks.waiting import first_calls, whole_processes
 
 
 def short_calls():
-    for output in ("categorical", "gaussian"):
-        problem = random_problem(4, output, 20, False)
-        for task in TASKS:
+    for output, rows in product(("categorical", "gaussian"), (20, 200, 2000)):
+        problem = random_problem(4, output, rows, False)
+        for task in TASKS if rows == 20 else ["em"]:
             (ours, seconds), (theirs, peer_seconds) = (
                 best_time(calls(problem)[task], warm_up=1.5)
                 for calls in (dagmm_calls, hmmlearn_calls)
             )
             check(task, "hmmlearn", problem, ours, theirs)
-            yield compared(
-                f"20 rows, 4 states, {output}: {task}", seconds, "hmmlearn", peer_seconds
-            )
-
-
-def whole_process(states):
-    """Each library fits with its own defaults, and dagmm's kernel cache is empty every time."""
-    values = random_problem(states, "gaussian", 1000, False).values
-
-    def run(program):
-        with tempfile.TemporaryDirectory() as folder:
-            np.save(Path(folder, "x.npy"), values)
-            command = [sys.executable, "-c", f"{DATA}; {program.format(states)}"]
-            subprocess.run(
-                command, cwd=folder, env=os.environ | {"DAGMM_CACHE": folder}, check=True
-            )
-
-    ours, theirs = (best_time(lambda p=p: run(p), 0, 3)[1] for p in PROGRAMS.values())
-    title = f"A process that imports, fits {states} states to 1,000 rows and decodes"
-    return compared(title, ours, "hmmlearn", theirs)
+            title = f"{rows:,} rows, 4 states, {output}: {task}"
+            yield compared(title, seconds, "hmmlearn", peer_seconds)
 
 
 def genome(folder):
@@ -104,6 +79,10 @@ def others():
 
 if __name__ == "__main__":
     header = ["Work", "dagmm", "Against", "Its time", "Ratio"]
-    print_table(header, [*short_calls(), *map(whole_process, (3, 8))])
+    print_table([*header, "Nats gained"], whole_processes())
+    print()
+    print_table(["With an empty cache", "Time"], first_calls())
+    print()
+    print_table(header, short_calls())
     print()
     print_table(["Measure", "Result"], others())

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import dagmm
 from dagmm import zoo
 from dagmm.compiler import lowering
 from dagmm.engine import program
+from dagmm.engine.jit import runner
 
 
 def counted(monkeypatch, module, name):
@@ -71,3 +73,14 @@ def test_a_plan_owes_nothing_to_the_names(formula):
         sizes = {"s": 2, name: 5} | ({"x": 3} if "x" in formula else {})
         plan = dagmm.Model(formula.replace("o", name), sizes).compile()
         assert list(plan.sizes) == ["s"]
+
+
+def test_the_manuals_kernel_is_the_one_that_runs(monkeypatch):
+    listings, compiled = [], runner.compiled
+    monkeypatch.setattr(runner, "compiled", lambda f: listings.append(f.text) or compiled(f))
+    # The names make a model that no other test has compiled and kept.
+    model = dagmm.Model("P(page[t] | page[t-1]) P(line[t] | page[t])", {"page": 3, "line": 4})
+    model.randomize(0).log_likelihood({"line": [0, 1, 2, 3]}, engine="jit")
+    page = Path(__file__).parents[2] / "docs" / "kernel.md"
+    shown = page.read_text().split("```py\n")[1].split("```")[0].splitlines()
+    assert [line for line in shown if "#" not in line] == listings[0].splitlines()

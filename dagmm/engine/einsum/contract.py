@@ -47,6 +47,7 @@ def evaluate(plan: Plan, steps: Iterable[Contraction], values: Values) -> Values
 
 
 def contract(plan: Plan, step: Contraction, operands: Sequence[Floats]) -> Floats:
+    """Run one contraction in logarithms: through BLAS if that is safe, or else in chunks."""
     views, count, shape, size = _layout(plan, step)
     plain = len(operands) == 2 and operands[0].shape[-2] == 1
     if size >= _BLAS_ENTRIES and count and step.operator == "sum" and plain:

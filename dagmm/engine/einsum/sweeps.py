@@ -12,7 +12,7 @@ from dagmm.compiler import Contraction, Plan, Tensor
 from dagmm.engine.einsum.contract import Values, evaluate, normalised, reduced, trusted
 from dagmm.support.arrays import Floats, Ints, ravel, unravel
 
-_STEPPED_ROWS = 4
+_STEPPED_ROWS = 4  # for so few, pairing takes more NumPy calls than it saves
 
 
 def by_steps(
@@ -81,6 +81,8 @@ def by_scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], opera
 
 
 def _scan(transfers: Floats, first: Floats, restarts: NDArray[np.bool_], operator: str) -> Floats:
+    """Return every row's incoming message, by multiplying neighbouring transfers in pairs."""
+
     def carried(messages: Floats, rows: slice) -> Floats:
         # A restart's matrix has equal rows, and must not inherit an impossible past.
         messages = np.where(restarts[rows], 0.0, messages)

@@ -21,7 +21,7 @@ from dagmm.support.limbs import ROUNDED, Extreme
 if TYPE_CHECKING:
     from dagmm.engine.jit.runner import JitRunner
 
-_ALWAYS = 2**62
+_ALWAYS = 2**62  # rows: more than any sequence has
 
 
 class Carried(NamedTuple):
@@ -138,6 +138,7 @@ class Batch:
         return lowest
 
     def _add_lattice(self) -> None:
+        """Make room for each row's message, with a margin of zeros that sparse terms may read."""
         runner, plan, rows = self.runner, self.runner.plan, self.block.size
         used = (rows + 1) * runner.states
         if runner.plan.narrowed:

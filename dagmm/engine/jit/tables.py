@@ -37,6 +37,7 @@ class Tables:
         return any(logs[: banks[i].usual].min() == -np.inf for i, logs in self._logs.items())
 
     def arguments(self, needs: Needs) -> dict[str, Any]:
+        """Return the tables that a kernel reads: whole, transposed or packed."""
         if (found := self._arguments.get(needs)) is None:
             found = {f"shifts{slot}": weights.shifts for slot, weights in self._weights.items()}
             for name, slot, order in needs.tables:

@@ -92,6 +92,7 @@ class Windows:
         return self._log_ratio(message, guessed, False)
 
     def _attempt(self, stretch: Block) -> Guess | None:
+        """Run a stretch window by window, or return None if some guess does not stand."""
         score, forwards, backwards = 0.0, [], []
         totals: Totals = {}
         for window in stretch.cut(-(-stretch.size // self.window_rows)):

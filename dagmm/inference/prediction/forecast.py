@@ -29,8 +29,8 @@ from dagmm.support.arguments import check_count, generator
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 
-_SIMULATED_ROWS = 2_000_000
-_FEWEST_DRAWS, _MOST_DRAWS = 1_000, 40_000
+_SIMULATED_ROWS = 2_000_000  # in all by default, which bounds the wait
+_FEWEST_DRAWS, _MOST_DRAWS = 1_000, 40_000  # errors of 3% and 0.5% of a deviation, in a mean
 
 
 def forecast(
@@ -127,6 +127,7 @@ class _Future:
         self.window = fold(template, data, lengths, messages[:, data.bounds[:-1] + lengths - 1])
 
     def exact(self) -> dict[str, Any]:
+        """Return the forecasts that follow from smoothing over blank future rows."""
         window, axes = self.window, self.chain.step.axes
         future = (window.bounds[1:, None] + np.arange(-self.steps, 0)).ravel()
         smoothed = self._smoothed({name: (axes[name],) for name in self.axes})
@@ -143,6 +144,7 @@ class _Future:
         return found
 
     def simulate(self, draws: int, rng: np.random.Generator) -> dict[str, Any]:
+        """Return the forecasts of the other variables, from drawn paths."""
         paths = [self._paths(number, draws, rng) for number in range(len(self.window.folded))]
         statics = self.definition.template.statics
         found: dict[str, Any] = {}
@@ -165,6 +167,7 @@ class _Future:
         return dict(zip(scopes, joints, strict=True))
 
     def _governed(self, name: str, future: Ints) -> Iterator[Governed]:
+        """Yield, for each factor of a variable, the future steps that it governs."""
         window, placed = self.window, self.chain.step.placed
         governed = rows_by_factor(self.definition.template, name, window)
         ahead = {f: rows[np.isin(rows, future, kind="table")] for f, rows in governed.items()}

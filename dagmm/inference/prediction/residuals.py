@@ -25,7 +25,7 @@ from dagmm.potentials import project
 from dagmm.support.arguments import generator
 from dagmm.support.arrays import Floats, Ints, Rows, listed
 
-_BLOCK_ROWS = 2**14
+_BLOCK_ROWS = 2**14  # so that the temporaries for every state stay in cache
 _FAR = 1e-6  # past this, one minus the distribution function has too few digits
 
 

@@ -25,8 +25,8 @@ from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
 if TYPE_CHECKING:
     import pandas as pd
 
-_BATCH_ROWS = 2**20
-_FRUITLESS_ROUNDS = 200
+_BATCH_ROWS = 2**20  # copies of the data drawn in one call, which bounds the memory
+_FRUITLESS_ROUNDS = 200  # with no draw accepted in so many, an `end` is all but unreachable
 
 
 class Draws(Result):

@@ -85,6 +85,7 @@ class Simulation:
             self._store(name, rows, self.conditional(factor).draw(self.data, rows, self.rng))
 
     def _in_turn(self, names: Collection[str], positions: range) -> None:
+        """Draw these positions node by node, each after its parents, in all sequences at once."""
         nodes = [
             Node(name, t)
             for name in names

@@ -179,6 +179,7 @@ def _rows_ahead(definition: Definition) -> int:
 
 
 def _check_ancestor(template: Template, parent: Node, child: Node, length: int) -> None:
+    """Refuse a parent whose distribution is not yet known when its child's row arrives."""
     position = parent.position or 0
     if position >= length - template.tail:
         reason = "the distance to the end of the sequence"

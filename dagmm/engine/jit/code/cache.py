@@ -23,7 +23,7 @@ MOST_BYTES = 2**26  # on disk: a few thousand kernels
 MOST_LOADED = 256  # beside those that live models hold; one from disk loads in a millisecond
 
 _SUFFIX = ".dagmm-kernel"
-_SEAL_BYTES = 32
+_SEAL_BYTES = hashlib.sha256().digest_size
 _locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
 
 
@@ -51,6 +51,7 @@ def _slot(text: str) -> list[Kernel]:
 
 
 def _machine_code(function: Function) -> bytes:
+    """Return a kernel's object file, from the cache folder if it is there."""
     name = hashlib.sha256(_toolchain() + function.text.encode()).hexdigest()[:32]
     path = cache_folder() / (name + _SUFFIX)
     usable = _is_usable(path.parent)

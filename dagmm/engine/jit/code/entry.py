@@ -20,7 +20,7 @@ _ADDRESS = _BYTE.as_pointer()
 # Python's `Py_buffer`, the fields of it that are read, and PyBUF_C_CONTIGUOUS | PyBUF_FORMAT.
 _VIEW = ir.LiteralStructType([_ADDRESS, _ADDRESS, WORD, WORD, _INT, _INT, *[_ADDRESS] * 5])
 _DATA, _BYTES, _ITEM_BYTES, _FORMAT = 0, 2, 3, 6
-_CONTIGUOUS_WITH_FORMAT = 0x3C
+_CONTIGUOUS_WITH_FORMAT = 0x3C  # PyBUF_C_CONTIGUOUS | PyBUF_FORMAT
 _FOREIGN_ORDER = ">" if sys.byteorder == "little" else "<"
 _FLOATS = 1  # added to the bytes of an item, to make an argument's kind. An integer's is 0
 
@@ -73,6 +73,8 @@ def add_entry(module: ir.Module, body: ir.Function, arguments: Sequence[Buffer |
 
 
 def _unpack_array(builder: Any, item: Any, kind: Any, view: Any, own: Any) -> None:
+    """Store an array's address and bytes in `own`, or leave if its type is not `kind`."""
+
     def field(number: int) -> Any:
         return builder.load(builder.gep(view, [_INT(0), _INT(number)]))
 

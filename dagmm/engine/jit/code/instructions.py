@@ -79,6 +79,7 @@ class _Emitter:
     # Statements
 
     def _block(self, statements: list[Statement]) -> None:
+        """Emit the instructions of some statements."""
         builder = self.builder
         for statement in statements:
             _, _, body, otherwise = statement
@@ -228,6 +229,7 @@ class _Emitter:
         return builder.load(result)
 
     def _pack(self, node: Number) -> Pack:
+        """Return the vectors that hold a number: for each chunk of its width, one a plane."""
         builder, arithmetic, spans = self.builder, node.arithmetic, chunks(node.width)
         match spelt_out(node):
             case "name", name if name in self.values:

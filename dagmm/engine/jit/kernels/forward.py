@@ -138,6 +138,7 @@ def _rescale(walk: Walk) -> Number:
 
 
 def _write_filtered(walk: Walk, mass: Number) -> None:
+    """Write the row's marginals of the outgoing message, whose sum is `mass`."""
     query, code = walk.blueprint.query, walk.code
     in_limbs, share = query.logs and query.limbs > 1, code.let("share", mass.inverse())
 

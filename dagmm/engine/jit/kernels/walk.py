@@ -126,6 +126,7 @@ class Walk(Frame):
             work()
 
     def _move_to(self, lane: Size, step: Size) -> None:
+        """Make `row` the one that a lane is at on this step."""
         code, plan, piece = self.code, self.plan, self.group + lane
         row = code.let("row", self._firsts.item(piece) + step)
         since = code.integer("joined").choose(row, step)
@@ -165,6 +166,7 @@ class Walk(Frame):
         return slots[0] if large and plain and blueprint.slots[slots[0]] == "steady" else None
 
     def _side_by_side(self, step: Contraction, slot: int) -> None:
+        """Contract several lanes in one loop, so that each load of the table serves them all."""
         code, entries = self.code, self.code.integers(f"entries{slot}", 32)
 
         def entry_of(lane: Integer) -> Integer:
