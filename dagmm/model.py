@@ -20,6 +20,7 @@ from dagmm.definition.observed import usually_observed
 from dagmm.definition.parameters import Key, Parameters
 from dagmm.engine import Method
 from dagmm.errors import ParameterError, Unsupported
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Floats
 from dagmm.support.wording import choices, show
 
@@ -229,7 +230,6 @@ class Model:
                 "decode", data, client, options, variables=variables, engine=engine
             )
         definition, (dataset, layout, _) = self._read(data, options)
-        variables = [variables] if isinstance(variables, str) else variables
         codes, log_probs = inference.decode(definition, dataset, variables, Method.of(engine))
         return Decoding(definition, layout, codes, log_probs)
 
@@ -428,10 +428,8 @@ class Model:
     def _as_fitted(self, options: DataOptions) -> DataOptions:
         """Keep hidden what the fit had hidden, though a decoded column may now have its name."""
         given: Any = options.get("hidden")
-        names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
-        if given is None:
-            return {**options, "hidden": sorted(self.definition.hidden)}
-        return {**options, "hidden": names and [*names, *sorted(self.definition.hidden)]}
+        names, kept = one_or_several(given), sorted(self.definition.hidden)
+        return {**options, "hidden": kept if given is None else names and [*names, *kept]}
 
     def _criterion(self, kind: str, data: Any, engine: str, options: DataOptions) -> float:
         from dagmm import learning

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
 from dagmm.errors import DataError, FileError, Unsupported
 from dagmm.families import Family
+from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Ints
 from dagmm.support.wording import choices, listing, show
 
@@ -179,8 +180,7 @@ def _with_labels(
     options: DataOptions,
 ) -> Definition:
     """Learn undeclared labels from how often each value occurs in the whole table."""
-    hidden: Any = options.get("hidden")
-    hidden = hidden if isinstance(hidden, Iterable) and not isinstance(hidden, str) else [hidden]
+    hidden = one_or_several(options.get("hidden"))
     names = [
         name
         for name, family in definition.families.items()

@@ -158,6 +158,16 @@ def test_the_kind_is_kept_without_its_storage_qualifiers(files, tmp_path):
         written(htk.read_models(*files(SYMBOLS.replace("Discrete", "MFCC_V"))))
 
 
+def test_a_model_file_keeps_the_kind_and_holds_no_other_text_there(files, tmp_path):
+    (model,) = htk.read_models(*files(MACROS, USER)).values()
+    model.save(path := tmp_path / "model.json")
+    htk.write_models(tmp_path / "out", {"m": dagmm.load(path)})
+    assert "<MFCC_E_D>" in (tmp_path / "out").read_text()
+    path.write_text(path.read_text().replace("MFCC_E_D", "USER> ~h x <USER"))
+    with pytest.raises(dagmm.DagmmError, match="not a kind of HTK features"):
+        dagmm.load(path)
+
+
 @pytest.mark.parametrize(
     ("labels", "symbols"),
     [([0, 1, 2], [3, 2]), (["b", 0, "a"], [3, 2]), ([1, 2, 3], [3, 2]), ([5, 1, 2], [2, 1])],

@@ -145,7 +145,8 @@ def _family(record: schema.VariableRecord, own: Mapping[str, type[Family]]) -> F
     if misplaced is not None or (columns and columns != (record.shape or [1])[0]):
         raise ValueError(f"the labels or shape of a {name} do not go with its options")
     if record.feature_kind is not None:
-        kind_code(record.feature_kind)  # it is written into HTK's text, so it must be a real kind
+        if kind_code(record.feature_kind) is None:  # it would be written into HTK's text
+            raise ValueError(f"{show(record.feature_kind)} is not a kind of HTK features")
         vars(family)["feature_kind"] = record.feature_kind
     return family if record.shape is None else family.with_shape(tuple(record.shape))
 

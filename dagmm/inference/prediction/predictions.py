@@ -95,8 +95,8 @@ class ExactPrediction(Prediction):
         return ExactPrediction(self._family, [part for part in parts if len(part.steps)])
 
     def _components(self) -> tuple[Floats, Floats, Floats]:
-        count = sum(len(stretch.steps) for stretch in self._governed)
-        widest = max(stretch.weights.shape[1] for stretch in self._governed)
+        count = sum(len(part.steps) for part in self._governed)
+        widest = max(part.weights.shape[1] for part in self._governed)
         table = np.zeros((3, count, widest, *(self._family.value_shape or (1,))))
         for steps, conditional, weights, inputs in self._governed:
             moments = self._family.moments(conditional.params, inputs)

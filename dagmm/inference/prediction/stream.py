@@ -21,7 +21,7 @@ from dagmm.inference.binding import bind, require_parameters
 from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.lookahead import check_summable
 from dagmm.inference.prediction.folding import FoldedData, blank, extend, fold, resuming
-from dagmm.support.arguments import check_count
+from dagmm.support.arguments import check_count, one_or_several
 from dagmm.support.arrays import Floats
 from dagmm.support.limbs import collapse
 
@@ -46,7 +46,7 @@ class Stream:
         template = definition.template
         require_parameters(definition, Pattern(frozenset()))
         self.lag, self.rows = check_count("lag", lag, 0), 0
-        self._hidden = [hidden] if isinstance(hidden, str) else list(hidden or ())
+        self._hidden = [] if hidden is None else one_or_several(hidden)
         self._method = method
         self._ending, self._going_on = definition, _without_end(definition)
         self._padding = _rows_ahead(definition)

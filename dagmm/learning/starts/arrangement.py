@@ -43,10 +43,8 @@ def arrange(clusters: Ints, moves: list[np.ndarray], rng: np.random.Generator) -
         return total.round(6)
 
     ends = []
-    for naming in (
-        np.arange(cells),
-        *(rng.permutation(cells) for _ in range(8 if cells < 13 else 2)),
-    ):
+    shuffles = 8 if cells < 13 else 2  # with more cells each try is slow
+    for naming in (np.arange(cells), *(rng.permutation(cells) for _ in range(shuffles))):
         while best := scores(naming[swaps]).argmax():
             naming = naming[swaps[best]]
         ends.append(naming)
