@@ -28,14 +28,15 @@ def entry_of(
     offset = sum(-MISSING * prod(sizes[place + 1 :]) for place in gaps)
 
     def entry(data: Sequences, rows: Rows) -> Ints:
-        def read(place: int) -> Ints:
-            own = values_at(data, refs[place], rows)
-            return own.clip(0) if refs[place].name in data.gappy and place not in gaps else own
-
-        codes = read(0)
-        for place in range(1, len(refs)):
-            codes = np.multiply(codes, sizes[place], dtype=np.int32)
-            codes += read(place)
+        codes: Any = None
+        for place, ref in enumerate(refs):
+            own = values_at(data, ref, rows)
+            own = own.clip(0) if ref.name in data.gappy and place not in gaps else own
+            if place:
+                codes = np.multiply(codes, sizes[place], dtype=np.int32)
+                codes += own
+            else:
+                codes = own
         return np.add(codes, offset, dtype=np.int32) if gaps else codes
 
     return entry if refs else None

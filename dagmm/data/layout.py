@@ -93,7 +93,8 @@ def lay_out(table: Table, by: Any, lengths: Any, order: Any) -> Layout:
     layout = Layout(bounds, ids, rows, table.indexes)
     if order is not None:
         return layout._replace(order=_sort(table, key_names(order), layout))
-    _check_index(layout)
+    if layout.indexes:
+        _check_index(layout)
     _check_dates(table, layout)
     return layout
 
@@ -217,7 +218,7 @@ def _steps_back(times: np.ndarray, layout: Layout) -> Ints:
 def _check_index(layout: Layout) -> None:
     """Refuse rows that a pandas index of times shows to be out of order."""
     parts = [*map(_index_times, layout.indexes)]
-    if not parts or any(part is None for part in parts):
+    if any(part is None for part in parts):
         return
     if len(back := _steps_back(layout.arrange(np.concatenate(parts)), layout)):
         raise DataError(
@@ -238,10 +239,10 @@ def _index_times(index: Any) -> Any:
 
 def _check_dates(table: Table, layout: Layout) -> None:
     """Refuse a table whose dates all run newest first, as many exports do."""
-    columns = dict(table.dates())
+    columns = table.dates()
     index = layout.indexes[0] if len(layout.indexes) == 1 else None
     if index is not None and index.dtype.kind == "O" and DATE_LIKE.search(str(index[0])[:40]):
-        columns[_INDEX] = as_column(index.to_series())
+        columns = {**columns, _INDEX: as_column(index.to_series())}
     if not columns:
         return
     longest = int(np.diff(layout.bounds).argmax())

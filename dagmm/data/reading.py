@@ -55,7 +55,7 @@ def read(
     by: Any = None,
     lengths: Any = None,
     order: Any = None,
-    hidden: str | Iterable[str] | None = (),
+    hidden: str | Iterable[str] | None = None,
     soft: Mapping[str, Any] | None = None,
     learn: bool = False,
     **unknown: Any,
@@ -64,7 +64,7 @@ def read(
     check_options(unknown)
     table = as_table(data, template, families)
     layout = lay_out(table, by, lengths, order)
-    ignored = _named(hidden, "hidden", template.modelled) if hidden is not None else ()
+    ignored = () if hidden is None else _named(hidden, "hidden", template.modelled)
     weighted = () if soft is None else _soft_names(soft, template, families)
     _check_columns(template, families, table, (*ignored, *weighted), by, order)
     unused_ids = by is None and lengths is None and "sequence" in table.names

@@ -17,6 +17,7 @@ from dagmm.engine.program import Program, Query
 from dagmm.engine.room import sized_for
 from dagmm.engine.runner import Job
 from dagmm.errors import DataError, ImpossibleEvidence
+from dagmm.potentials import align
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import MAX_RESULT_ENTRIES, check_entries
@@ -186,6 +187,9 @@ def _job(
     if query.kind in ("decode", "sample"):
         paths = [np.empty((1, rows), np.int64) for _ in program.traced]
         return Job(chain, data, paths, None, uniforms, powers)
+    growth = np.empty((query.limbs, rows)) if query.increments else None
+    if not query.scopes:
+        return Job(chain, data, [], growth, None, powers)
     count = query.limbs if query.kind == "filter" and query.logs else 1
     shapes = [(count, rows, plan.size(scope)) for scope in query.scopes]
     check_entries(
@@ -194,7 +198,6 @@ def _job(
     outputs = list(map(np.empty, shapes))
     for output in outputs if plan.known else ():  # an engine may skip what the data rules out
         output[:-1], output[-1] = 0, -np.inf if query.logs else 0
-    growth = np.empty((query.limbs, rows)) if query.increments else None
     return Job(chain, data, outputs, growth, None, powers)
 
 
@@ -223,7 +226,7 @@ def _shaped(answer: _Answer) -> list[Floats]:
     ):
         axes = step.result.axes
         shaped = output.reshape(*output.shape[:2], *program.plan.shape(axes))
-        found.append(shaped.transpose(0, 1, *(2 + axes.index(axis) for axis in scope)))
+        found.append(align(shaped, axes, scope))
     return found
 
 

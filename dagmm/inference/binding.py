@@ -123,14 +123,17 @@ def pattern_of(definition: Definition, dataset: Dataset) -> Pattern:
     horizon = definition.template.horizon
     if (pattern := dataset.memo.get(key := (Pattern, horizon))) is None:
         columns, bounds = dataset.columns, dataset.bounds
-        few_gaps = frozenset(
+        few_gaps = dataset.gappy and frozenset(
             name
             for name in dataset.gappy
             if columns[name].ndim == 1
             and np.count_nonzero(columns[name] == MISSING) < _FEW_GAPS * dataset.rows
         )
-        lengths = bounds[1:] - bounds[:-1]
-        short = frozenset(lengths[lengths < horizon].tolist())
+        if len(bounds) == 2:  # NumPy's calls would be a tenth of a short query
+            short = frozenset([dataset.rows] * (dataset.rows < horizon))
+        else:
+            lengths = bounds[1:] - bounds[:-1]
+            short = frozenset(lengths[lengths < horizon].tolist())
         pattern = Pattern(
             frozenset(columns), dataset.gappy, few_gaps, frozenset(dataset.soft), short
         )

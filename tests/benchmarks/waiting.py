@@ -38,14 +38,14 @@ print(score, time.perf_counter() - start)
 """
 
 
-def process(library, folder, states, fits):
+def process(library, folder, states, fits=1, cache=None):
     """Return a whole process's seconds, its log-likelihood and its last fit's seconds."""
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as empty:
         start = perf_counter()
         printed = subprocess.check_output(
             [sys.executable, "-c", PROGRAM.format(FITS[library]), str(states), str(fits)],
             cwd=folder,
-            env=os.environ | {"DAGMM_CACHE": cache},
+            env=os.environ | {"DAGMM_CACHE": cache or empty},
         )
         return perf_counter() - start, *map(float, printed.split())
 
@@ -54,11 +54,16 @@ def whole_processes():
     for states, rows in (2, 5000), (3, 5000), (8, 1000):
         with tempfile.TemporaryDirectory() as folder:
             np.save(Path(folder, "x.npy"), random_problem(states, "gaussian", rows, False).values)
-            ours, theirs = (min(process(x, folder, states, 1) for _ in range(3)) for x in FITS)
-            warm, peer_warm = (process(x, folder, states, 3)[2] for x in FITS)
-        title, gain = f"{states} states, {rows:,} rows", f"{ours[1] - theirs[1]:+.1f}"
-        yield *compared(f"{title}: a whole process", ours[0], "hmmlearn", theirs[0]), gain
-        yield *compared(f"{title}: a later fit in it", warm, "hmmlearn", peer_warm), gain
+            cold, peer = (min(process(x, folder, states) for _ in range(3)) for x in FITS)
+            later, peer_later = (process(x, folder, states, 3, folder)[2] for x in FITS)
+            warm = min(process("dagmm", folder, states, cache=folder) for _ in range(3))
+        for case, ours, theirs in (
+            ("a process with an empty cache", cold[0], peer[0]),
+            ("a process with its kernels cached", warm[0], peer[0]),
+            ("a later fit in the process", later, peer_later),
+        ):
+            row = compared(f"{states} states, {rows:,} rows: {case}", ours, "hmmlearn", theirs)
+            yield *row, f"{cold[1] - peer[1]:z.1f}"
 
 
 def seconds_of(call, *arguments, **options):

@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+import numpy as np
+
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _STORE = re.compile(r"(?!https?:)[a-z][a-z0-9]+://")  # Web addresses are often labels.
 _PATH = re.compile(
@@ -18,6 +20,8 @@ _LONGEST_PATH = 1024  # as on macOS; longer text is taken for symbols without a 
 
 def is_remote(data: Any) -> bool:
     """Whether `data` is a Dask collection, or the paths of Parquet files."""
+    if type(data) is np.ndarray:  # asked twice on every call, so the usual answer comes first
+        return False
     if isinstance(data, list | tuple):
         return bool(data) and all(map(_is_path, data))
     return hasattr(type(data), "__dask_graph__") or _is_path(data)

@@ -11,7 +11,7 @@ from dagmm.engine.banks import Totals, add_totals
 from dagmm.engine.blocks import Block
 from dagmm.engine.jit import densities
 from dagmm.engine.jit.code import SCALED
-from dagmm.engine.jit.kernels.forward import EXTREME, early_slots
+from dagmm.engine.jit.kernels.forward import EXTREME
 from dagmm.engine.jit.workspace import aligned, aligned_zeros
 from dagmm.engine.room import known_codes
 from dagmm.engine.runner import Job, Underflow
@@ -69,15 +69,15 @@ class Batch:
         self.tables = runner.tables(job.chain)
         self.arguments: dict[str, Any] = {"position": block.position, **runner.arguments}
         lowest = self._add_weights()
-        self.gentle = sum(lowest.values()) > -SCALED.GENTLE_LOG_RANGE
+        self.gentle = sum(lowest) > -SCALED.GENTLE_LOG_RANGE
         # On a sequence's first row, only the weights before the guard can have hidden a state.
-        early = sum(lowest.get(slot, 0) for slot in early_slots(runner.plan))
+        early = sum(map(lowest.__getitem__, runner.early_slots))
         self._safe_rows = int(not block.position and early > -SCALED.GENTLE_LOG_RANGE)
-        outputs = {f"out{i}": output for i, output in enumerate(job.outputs)}
-        outputs |= {} if job.increments is None else {"increments": job.increments}
-        self.arguments |= {name: x[:, block.rows].reshape(-1) for name, x in outputs.items()}
-        # The rows of several limbs are not adjacent, so the kernel writes to a copy.
-        self._copied = {name: x[:, block.rows] for name, x in outputs.items() if len(x) > 1}
+        self._copied: dict[str, Floats] = {}
+        for i, output in enumerate(job.outputs):
+            self._add_output(f"out{i}", output)
+        if job.increments is not None:
+            self._add_output("increments", job.increments)
         if job.uniforms is not None:
             self.arguments["uniforms"] = job.uniforms[block.rows].ravel()
         if runner.program.query.two_way:
@@ -118,10 +118,16 @@ class Batch:
             self._count(arguments, pieces, totals)
         return message
 
-    def _add_weights(self) -> dict[int, float]:
+    def _add_output(self, name: str, output: Floats) -> None:
+        own = output[:, self.block.rows]
+        self.arguments[name] = own.reshape(-1)
+        if len(own) > 1:  # the rows of several limbs are not adjacent, so that is a copy
+            self._copied[name] = own
+
+    def _add_weights(self) -> list[float]:
         """Add each slot's entries or weights, and return the log of its smallest scaled weight."""
         runner, arguments, data, rows = self.runner, self.arguments, self.job.data, self.block.rows
-        lowest = dict(self.tables.lowest)
+        lowest = self.tables.lowest.copy()
         for slot, bank in enumerate(runner.program.banks):
             if table := runner.program.tables.get(slot):
                 arguments[f"entries{slot}"] = table.entries(data, rows)

@@ -14,7 +14,7 @@ from dagmm.engine.chain import Chain
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
 from dagmm.engine.jit.code import LOGS, SCALED, WIDE, Arithmetic, Function, compiled, in_limbs
 from dagmm.engine.jit.kernels.backward import backward, sparse_counts
-from dagmm.engine.jit.kernels.forward import forward
+from dagmm.engine.jit.kernels.forward import early_slots, forward
 from dagmm.engine.jit.kernels.frame import Blueprint, Frame, Needs
 from dagmm.engine.jit.kernels.trace import trace
 from dagmm.engine.jit.tables import Tables
@@ -80,6 +80,7 @@ class JitRunner:
         self.arguments = {
             f"size{i}": size for i, size in enumerate(self.plan.sizes.values()) if any_size
         }
+        self.early_slots = early_slots(self.plan)
         self.most_rows, self.block_rows, self.share_rows = _block_sizes(program)
 
     @classmethod

@@ -27,7 +27,9 @@ class Tables:
         self.program, self.arithmetic = program, arithmetic
         self._logs = {slot: bank.table(chain) for slot, bank in program.tables.items()}
         self._weights = {i: converted(_copy(x), arithmetic) for i, x in self._logs.items()}
-        self.lowest = {slot: weights.lowest for slot, weights in self._weights.items()}
+        self.lowest = [0.0] * len(program.banks)
+        for slot, weights in self._weights.items():
+            self.lowest[slot] = weights.lowest
         self._arguments: dict[Needs, dict[str, Any]] = {}
 
     @cached_property

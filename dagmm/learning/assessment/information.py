@@ -34,6 +34,7 @@ from dagmm.learning.problem import Point
 from dagmm.potentials import Density
 from dagmm.support.arrays import Floats, Ints, Rows, listed, logarithm
 from dagmm.support.limits import MAX_TABLE_ENTRIES
+from dagmm.support.threads import parallel_map, thread_count
 
 STEP = 0.01  # in coordinates, whose unit is at most one standard error
 _OF_ROOM = 3e-4  # the longest step, as a share of the way to a bound: the error is its square
@@ -41,6 +42,7 @@ _ON_BOUND = 1e-4  # nearer than this, a coordinate has no bearing on the others
 _TILT = 1e-7  # about where the error of a one-sided difference meets that of rounding
 _BLOCK_ENTRIES = 2**18  # scores worked out at a time, which stay in cache
 _BATCH_ENTRIES = 2**23  # posteriors held at a time, enough to make the products efficient
+_MOST_SHARES = 4  # each holds such a batch, and more would only wait for the interpreter
 _BOUNDED = (Domain.POSITIVE, Domain.NON_NEGATIVE, Domain.PROBABILITY, Domain.SIMPLEX)
 
 Sides = tuple[Definition, Definition]
@@ -131,14 +133,20 @@ def _score_covariance(
     for factor, posterior in zip(factors, plain, strict=True):
         factor.differentiate(posterior)
     size = int(np.clip(_BATCH_ENTRIES // sum((x.size for x in plain), 1), 1, len(axes)))
-    changes = [np.zeros((size, *factor.shape)) for factor in factors]
-    covariance = np.zeros((len(axes), space.size))
-    for start in range(0, len(axes), size):
-        for i, axis in enumerate(batch := axes[start : start + size]):
-            for new, old in zip(posteriors(axis, [x[i] for x in changes]), plain, strict=True):
-                new -= old
-        for factor, change in zip(factors, changes, strict=True):
-            factor.add_means(change[: len(batch)], covariance[start : start + size], batch[0])
+    covariance, starts = np.zeros((len(axes), space.size)), range(0, len(axes), size)
+
+    def fill(own: range) -> None:
+        """Fill in the rows of the batches that start at these places."""
+        changes = [np.zeros((size, *factor.shape)) for factor in factors]
+        for start in own:
+            for i, axis in enumerate(batch := axes[start : start + size]):
+                for new, old in zip(posteriors(axis, [x[i] for x in changes]), plain, strict=True):
+                    new -= old
+            for factor, change in zip(factors, changes, strict=True):
+                factor.add_means(change[: len(batch)], covariance[start : start + size], batch[0])
+
+    shares = min(thread_count(), _MOST_SHARES, len(starts))
+    parallel_map(fill, [starts[i::shares] for i in range(shares)])
     upper = np.triu(covariance[:, axes]) / _TILT  # symmetry saves half of the products
     return upper + np.triu(upper, 1).T
 

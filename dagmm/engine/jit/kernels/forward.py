@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from math import inf
 from operator import add
 
@@ -34,7 +34,6 @@ def guarded_step(plan: Plan) -> Contraction:
     return refills[-1] if refills else plan.steps[-1]
 
 
-@lru_cache(maxsize=256)
 def early_slots(plan: Plan) -> list[int]:
     """Return the slots that are multiplied in before the guard."""
     steps = needed_steps(plan.steps, [guarded_step(plan).result])
