@@ -180,9 +180,11 @@ class _Slots:
         template, name = self.template, placed.factor.name
 
         def delayed(find: Callable[[Template, str, Sequences], Ints], data: Sequences) -> Ints:
-            rows = find(template, name, data)
-            inside = rows + placed.delay < data.bounds[sequence_of(data, rows) + 1]
-            return rows[inside] + placed.delay
+            if (key := (find, template, name, placed.delay)) not in data.memo:  # each block asks
+                rows = find(template, name, data)
+                inside = rows + placed.delay < data.bounds[sequence_of(data, rows) + 1]
+                data.memo[key] = rows[inside] + placed.delay
+            return data.memo[key]
 
         yield silence(partial(delayed, conditioned_rows))
         if name in self.axes:  # a gap is summed over, and must still weigh one

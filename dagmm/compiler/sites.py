@@ -105,7 +105,7 @@ def conditioned_rows(template: Template, name: str, data: Sequences) -> Ints:
         edges = np.zeros(data.rows + 1, np.int8)
         edges[starts] += 1
         edges[np.minimum(firsts + count, stops)] -= 1
-        data.memo[key] = np.flatnonzero(edges.cumsum())
+        data.memo[key] = np.flatnonzero(edges.cumsum(dtype=np.int8))
     return data.memo[key]
 
 

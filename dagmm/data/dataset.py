@@ -18,7 +18,9 @@ __all__ = ["MISSING", "Dataset", "bounds_of", "stretches"]
 
 def bounds_of(lengths: Ints) -> Ints:
     """Return where each sequence starts, and where the last one ends."""
-    return np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=bounds[1:])
+    return bounds
 
 
 def stretches(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:

@@ -162,7 +162,9 @@ def _answer(
 
 
 def _far_behind(logs: Floats) -> bool:
-    return bool(logs.min(where=logs > -np.inf, initial=0) < -16 * limbs.FAR)
+    lowest = np.minimum.reduce(logs, None, initial=0)
+    lowest = logs.min(where=logs > -np.inf, initial=0) if lowest == -np.inf else lowest
+    return bool(lowest < -16 * limbs.FAR)
 
 
 def _powers(program: Program, chain: Chain, data: Sequences) -> tuple[int, ...]:

@@ -35,16 +35,17 @@ class TableFamily(Family):
 def proportions(name: str, old: Floats, counts: Floats, constraints: Constraints) -> Floats:
     """Share the mass that is not frozen by the counts. A row with none keeps its old values."""
     counts, frozen = constraints.pool(name, counts), constraints.frozen.get(name)
-    if frozen is not None:
-        counts = np.where(frozen, 0, counts)
-    total = np.add.reduce(counts, -1, keepdims=True)
+    # One new array is worked in place, as a large table's fresh pages cost more than its sums.
+    shares = counts.astype(float) if frozen is None else np.where(frozen, 0.0, counts)
+    total = np.add.reduce(shares, -1, keepdims=True)
     all_used = np.minimum.reduce(total, None) > 0
-    shares = counts / total if all_used else ratio(counts, total)
+    shares /= total if all_used else np.where(total > 0, total, 1)
     if frozen is not None:
-        shares *= np.maximum(1 - np.vecdot(old, frozen)[..., None], 0)
+        shares *= np.maximum(1 - np.add.reduce(old, -1, where=frozen, keepdims=True), 0)
+        np.copyto(shares, old, where=frozen)
     if not all_used:
-        shares = np.where(total > 0, shares, old)
-    return constraints.keep(name, shares, old)
+        np.copyto(shares, old, where=~(total > 0))
+    return shares.reshape(old.shape)
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

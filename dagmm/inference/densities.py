@@ -93,7 +93,8 @@ class FamilyDensity:
         columns = [values_at(data, ref, rows) for ref in self._place.inputs] or [nothing]
         inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
         if any(ref.name in data.gappy for ref in self._place.inputs):
-            inputs = np.nan_to_num(inputs)  # on rows that another term takes, or with no child
+            # Such gaps are on rows that another term takes, or that have no child.
+            inputs = np.where(np.isnan(inputs), 0.0, inputs)
         child: Any = (
             nothing if self._place.hidden_child else values_at(data, self._place.child, rows)
         )

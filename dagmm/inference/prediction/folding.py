@@ -65,7 +65,7 @@ def fold(template: Template, data: Dataset, counts: Ints, messages: Floats) -> F
     """Return `data` with the first `counts` rows of each sequence replaced by a message."""
     folded = np.minimum(counts, template.head + template.horizon)
     dropped = counts - folded
-    lengths = np.diff(data.bounds) - dropped
+    lengths = data.bounds[1:] - data.bounds[:-1] - dropped
     owners, positions = _spread(lengths)
     rows = data.bounds[owners] + positions + dropped[owners] * (positions >= template.head)
     kept = data.take(rows, bounds_of(lengths), np.arange(len(lengths)))
@@ -90,7 +90,7 @@ def extend(
     An input that is not given repeats its last value.
     """
     template, sequences = definition.template, len(data.bounds) - 1
-    lasts = np.repeat(data.bounds[1:] - 1, steps)
+    lasts = (data.bounds[1:] - 1).repeat(steps)
     order: Rows = slice(None)
     if sequences > 1:
         order = np.append(np.arange(data.rows), lasts).argsort(kind="stable")
@@ -125,7 +125,7 @@ def blank(definition: Definition, name: str, rows: int) -> np.ndarray:
 
 def _spread(counts: Ints) -> tuple[Ints, Ints]:
     """Return the sequence and the position of each row, for sequences of these lengths."""
-    owners = np.repeat(np.arange(len(counts)), counts)
+    owners = np.arange(len(counts)).repeat(counts)
     return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
 
 
