@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from dagmm.compiler.plan import Axis
-from dagmm.compiler.sites import Site
+from dagmm.compiler.sites import Site, site_of
 from dagmm.graph import Factor, Node, Ref, Template
 
 
@@ -88,19 +88,15 @@ def reach(template: Template) -> int:
 def _every_site(template: Template, lengths: Iterable[int]) -> Iterator[Site]:
     """Yield the positions near an end, and of the longest length one in the middle as well."""
     for length in _stretched(template, lengths):
-        yield from (_site(length, t, template) for t in range(length))
+        yield from (site_of(length, t, template) for t in range(length))
 
 
 def _stretched(template: Template, lengths: Iterable[int]) -> list[int]:
     return sorted({*lengths, *range(template.horizon, reach(template) + 1)})
 
 
-def _site(length: int, t: int, template: Template) -> Site:
-    return length, t - length if t >= length - template.tail else t
-
-
 def _later(sites: Iterable[Site], delay: int, template: Template) -> Iterator[Site]:
-    return (_site(length, at % length + delay, template) for length, at in sites)
+    return (site_of(length, at % length + delay, template) for length, at in sites)
 
 
 def _sites(template: Template, name: str, lengths: list[int]) -> dict[Factor | None, list[Site]]:
@@ -109,7 +105,7 @@ def _sites(template: Template, name: str, lengths: list[int]) -> dict[Factor | N
     for length in _stretched(template, lengths):
         for t in [0] if static else range(length):
             factor = template.factor_at(Node(name, None if static else t), length)
-            found.setdefault(factor, []).append(_site(length, t, template))
+            found.setdefault(factor, []).append(site_of(length, t, template))
     return found
 
 
@@ -141,7 +137,7 @@ class _Placer:
         child = factor.child.at
         if child is None:
             child = -1 if positions and max(positions) < 0 and not self.early else 0
-            sites = [_site(length, child % length, self.template) for length, _ in sites]
+            sites = [site_of(length, child % length, self.template) for length, _ in sites]
         same_end = [at for at in positions if (at < 0) == (child < 0)]
         row = child if self.early else max([child, *same_end])
 

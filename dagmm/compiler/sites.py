@@ -40,6 +40,11 @@ Site = tuple[int, int]
 """A length and a position in sequences of that length. A negative position counts from the end."""
 
 
+def site_of(length: int, t: int, template: Template) -> Site:
+    """Return a position's site: counted from the end if it is in the template's tail."""
+    return length, t - length if t >= length - template.tail else t
+
+
 def at_sites(sites: frozenset[Site], horizon: int) -> Where:
     """Return a function that finds these sites' rows. Length `horizon` stands for longer too."""
 
@@ -79,8 +84,7 @@ def rows_by_factor(template: Template, name: str, data: Sequences) -> dict[Facto
         for t in range(1 if static else length):
             factor = template.factor_at(Node(name, None if static else t), length)
             if factor is None or not factor.repeats:
-                at = t if t < length - template.tail else t - length
-                sites.setdefault(factor, set()).add((length, at))
+                sites.setdefault(factor, set()).add(site_of(length, t, template))
     found = {factor: at_sites(frozenset(own), horizon)(data) for factor, own in sites.items()}
     if not static:
         others = np.ones(data.rows, bool)

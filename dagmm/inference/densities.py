@@ -9,11 +9,11 @@ import numpy as np
 
 from dagmm.compiler import Arguments
 from dagmm.compiler.sites import reader, values_at
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import Dataset
 from dagmm.families import Family, Params, Statistics, flatten
 from dagmm.potentials import Quadratic
 from dagmm.support import limbs
-from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, blank_rows
 
 
 class FamilyDensity:
@@ -28,10 +28,9 @@ class FamilyDensity:
 
     def statistics(self, sums: Statistics) -> Statistics:
         """Return the family's own statistics, from what an engine has collected."""
-        compiled = self._expansion and "quadratic" in sums
-        return (
-            self._expansion.statistics(sums["quadratic"]) if self._expansion and compiled else sums
-        )
+        if self._expansion and "quadratic" in sums:
+            return self._expansion.statistics(sums["quadratic"])
+        return sums
 
     def log_weights(self, data: Dataset, rows: Rows) -> Floats:
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
@@ -102,10 +101,7 @@ class FamilyDensity:
         if self._place.entry is None and not self._place.gaps:
             yield 0, slice(None), values, inputs, codes
             return
-        present = np.arange(count)
-        if self._place.gaps:
-            missing = np.isnan(values).all(axis=1) if codes is None else codes == MISSING
-            present = np.flatnonzero(~missing)
+        present = np.flatnonzero(~blank_rows(child)) if self._place.gaps else np.arange(count)
         groups = [(0, present)]
         if self._place.entry and len(present):
             narrow = np.min_scalar_type(len(self._place.configurations))  # sorts by radix

@@ -17,7 +17,7 @@ from dagmm.engine.jit.code.vectors import WORD
 
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 _ADDRESS = _BYTE.as_pointer()
-# Python's `Py_buffer`, the fields of it that are read, and PyBUF_C_CONTIGUOUS | PyBUF_FORMAT.
+# Python's `Py_buffer`, and the fields of it that are read.
 _VIEW = ir.LiteralStructType([_ADDRESS, _ADDRESS, WORD, WORD, _INT, _INT, *[_ADDRESS] * 5])
 _DATA, _BYTES, _ITEM_BYTES, _FORMAT = 0, 2, 3, 6
 _CONTIGUOUS_WITH_FORMAT = 0x3C  # PyBUF_C_CONTIGUOUS | PyBUF_FORMAT
