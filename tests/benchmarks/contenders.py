@@ -123,6 +123,9 @@ def dynamax_calls(problem):
                 inside = np.ones(len(values), bool)
                 return finish(jax.block_until_ready(jitted(values, inside)), slice(None))
             inside = np.arange(lengths.max()) < lengths[:, None]
+            if lengths.min() == lengths.max():
+                batch = values.reshape(*inside.shape, *values.shape[1:])
+                return finish(jax.block_until_ready(jitted(batch, inside)), None)
             padded = np.zeros((*inside.shape, *values.shape[1:]), values.dtype)
             padded[inside] = values
             return finish(jax.block_until_ready(jitted(padded, inside)), inside)
@@ -133,7 +136,8 @@ def dynamax_calls(problem):
         return lambda x, inside: part(function(*chain, log_densities(x, inside)))
 
     def rows(result, inside):
-        return np.asarray(result)[inside]
+        result = np.asarray(result)
+        return result.reshape(-1, *result.shape[2:]) if inside is None else result[inside]
 
     likelihood = on_densities(hmm.hmm_filter, lambda found: found.marginal_loglik)
     return {

@@ -1,6 +1,6 @@
 """Time the public calls beside hmmlearn, dynamax and pomegranate, after checking their answers.
 
-python -m tests.benchmarks.grid [--states 4 16] [--outputs gaussian] [--chart grid.svg]
+python -m tests.benchmarks.grid [--parts small] [--outputs gaussian] [--chart grid.png]
 """
 
 import argparse
@@ -19,6 +19,18 @@ from tests.benchmarks.timing import best_time, print_table
 STATES = (2, 4, 7, 16, 33, 64, 256)
 OUTPUTS = ("categorical", "letters", "gaussian", "full", "mixture")
 SHAPES = ("long", "ragged")
+SMALL = (  # sequences, the rows of each, and states
+    (2000, 40, 5),
+    (4000, 40, 8),
+    (3000, 40, 12),
+    (30, 150, 96),
+    (50, 150, 110),
+    (200, 100, 3),
+    (100, 100, 24),
+    (1, 20_000, 6),
+    (1, 5000, 40),
+)
+TARGET = 5
 # pomegranate steps through one sequence in Python, and holds rows × states² numbers for a batch.
 STEPPING_ROWS, BATCH_ENTRIES = 1000, 2**27
 PROBED_ROWS, SLOW_SECONDS = 3000, 0.01
@@ -27,6 +39,25 @@ SETTLING_SECONDS = 0.15  # the last peer's threads spin for a while
 
 def rows_for(states):
     return 300_000 if states <= 16 else 100_000 if states <= 64 else 30_000
+
+
+def large_problems(output, seed):
+    """Yield the title of each problem's line of the table, that of its column, and the problem."""
+    for shape, states in product(SHAPES, STATES):
+        yield (
+            shape,
+            states,
+            random_problem(states, output, rows_for(states), shape == "ragged", seed),
+        )
+
+
+def small_problems(output, seed):
+    for count, rows, states in SMALL:
+        problem = random_problem(states, output, count * rows, False, seed, sequences=count)
+        yield "equal", f"{count:,} × {rows:,}, {states}", problem
+
+
+PARTS = {"small": small_problems, "large": large_problems}
 
 
 def check(task, peer, problem, ours, theirs):
@@ -57,58 +88,60 @@ def prefix_for(peer, task, problem):
     return problem
 
 
-def measure(output, states, shape, seed):
-    """Yield a record for each task, with each library's nanoseconds a row."""
-    problem = random_problem(states, output, rows_for(states), shape == "ragged", seed)
-    for task in TASKS:
-        ours = dagmm_calls(problem)[task]
-        times = {"dagmm": best_time(ours, SETTLING_SECONDS)[1] / len(problem.values)}
-        for peer in PEERS:
-            own = prefix_for(peer, task, problem)
-            theirs, seconds = best_time(PEERS[peer](own)[task])
-            check(task, peer, own, dagmm_calls(own)[task](), theirs)
-            times[peer] = seconds / len(own.values)
-        cell = {"output": output, "states": states, "shape": shape, "task": task}
-        yield cell | {name: seconds * 1e9 for name, seconds in times.items()}
+def measure(problem, task):
+    """Return each library's nanoseconds a row."""
+    ours = dagmm_calls(problem)[task]
+    times = {"dagmm": best_time(ours, SETTLING_SECONDS)[1] / len(problem.values)}
+    for peer in PEERS:
+        own = prefix_for(peer, task, problem)
+        theirs, seconds = best_time(PEERS[peer](own)[task])
+        check(task, peer, own, dagmm_calls(own)[task](), theirs)
+        times[peer] = seconds / len(own.values)
+    return {name: seconds * 1e9 for name, seconds in times.items()}
 
 
 def speedup(record):
     return min(record[peer] for peer in PEERS) / record["dagmm"]
 
 
-def summarise(records, states):
+def tabulate(records):
     def cell(record):
         fastest = min(PEERS, key=record.get)
-        return f"{speedup(record):.1f} ({record['dagmm']:,.0f} ns, {fastest[0]})"
+        return f"{speedup(record):.1f} ({record['dagmm']:,.0f}, {fastest[0]})"
 
     lines = {}
     for record in records:
         lines.setdefault((record["output"], record["shape"], record["task"]), []).append(record)
+    columns = dict.fromkeys(str(record["column"]) for record in records)
     rows = ([*key, *map(cell, line)] for key, line in lines.items())
-    print_table(["Output", "Sequences", "Task", *map(str, states)], rows)
+    print_table(["Output", "Sequences", "Task", *columns], rows)
+
+
+def summarise(title, records):
     ratios = [speedup(record) for record in records]
     print(
-        f"\n{len(ratios)} cells: geometric mean {geometric_mean(ratios):.1f}x, "
-        f"least {min(ratios):.1f}x, {sum(ratio < 4 for ratio in ratios)} under 4x."
+        f"\n{title}, {len(ratios)} cells: geometric mean {geometric_mean(ratios):.1f}x, least "
+        f"{min(ratios):.1f}x, {sum(ratio < TARGET for ratio in ratios)} under {TARGET}x.\n"
     )
-    print(", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *PEERS)))
 
 
-def draw(records, states, path):
+def draw(records, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 5), layout="constrained")
-    panels = figure.subplots(len(SHAPES), len(TASKS), sharex=True, sharey=True)
-    for axes, (shape, task) in zip(panels.flat, product(SHAPES, TASKS), strict=True):
+    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    shapes = list(dict.fromkeys(record["shape"] for record in records))
+    panels = figure.subplots(len(shapes), len(TASKS), sharex=True, sharey=True)
+    for axes, (shape, task) in zip(panels.flat, product(shapes, TASKS), strict=True):
         for output in OUTPUTS:
             line = [
                 r for r in records if (r["output"], r["shape"], r["task"]) == (output, shape, task)
             ]
-            axes.loglog([r["states"] for r in line], list(map(speedup, line)), ".-", label=output)
-        axes.axhline(4, color="grey", linestyle=":")
+            style = "." if shape == "equal" else ".-"
+            axes.loglog([r["states"] for r in line], list(map(speedup, line)), style, label=output)
+        axes.axhline(TARGET, color="grey", linestyle=":")
         axes.set_title(f"{task}, {shape}")
-        axes.set_xticks(states, map(str, states))
-        axes.set_yticks([1, 4, 10, 40, 100], ["1", "4", "10", "40", "100"])
+        axes.set_xticks(STATES, map(str, STATES))
+        axes.set_yticks([1, 5, 10, 40, 100], ["1", "5", "10", "40", "100"])
         axes.minorticks_off()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=len(OUTPUTS))
     figure.supxlabel("states")
@@ -118,20 +151,32 @@ def draw(records, states, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--states", type=int, nargs="+", default=STATES)
+    parser.add_argument("--parts", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--outputs", choices=OUTPUTS, nargs="+", default=OUTPUTS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path, help="write every library's times here")
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
     records = []
-    for cell in product(options.outputs, options.states, SHAPES):
-        records += measure(*cell, options.seed)
-        if options.json:
-            options.json.write_text(json.dumps(records))
-    summarise(records, options.states)
+    for part in options.parts:
+        first = len(records)
+        for output in options.outputs:
+            for shape, column, problem in PARTS[part](output, options.seed):
+                cell = {
+                    "output": output,
+                    "shape": shape,
+                    "column": column,
+                    "states": problem.states,
+                }
+                records += [cell | {"task": task} | measure(problem, task) for task in TASKS]
+                if options.json:
+                    options.json.write_text(json.dumps(records))
+        tabulate(records[first:])
+        summarise(part, records[first:])
+    summarise("all", records)
+    print(", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *PEERS)))
     if options.chart:
-        draw(records, options.states, options.chart)
+        draw(records, options.chart)
 
 
 if __name__ == "__main__":

@@ -63,13 +63,18 @@ class Problem:
         return dagmm.Model(HMM, {"s": self.states, "o": family}, params)
 
 
-def random_problem(states, output, rows, ragged, seed=0, dimensions=DIMENSIONS, transition=None):
-    """Return a chain that stays put half the time; ragged sequences have 10 to 50 rows."""
+def random_problem(
+    states, output, rows, ragged, seed=0, dimensions=DIMENSIONS, transition=None, sequences=1
+):
+    """Return a chain that stays put half the time, and its data.
+
+    That is `ragged` sequences of 10 to 50 rows, or else so many `sequences` of one length.
+    """
     rng = np.random.default_rng([seed, states])
     start = rng.dirichlet(np.ones(states)) if transition is None else np.eye(states)[0]
     if transition is None:
         transition = (np.eye(states) + rng.dirichlet(np.ones(states), states)) / 2
-    lengths = rng.integers(10, 51, rows // 30) if ragged else np.array([rows])
+    lengths = rng.integers(10, 51, rows // 30) if ragged else np.full(sequences, rows // sequences)
     path = _path(start, transition, lengths, rng)
     if output in ("categorical", "letters"):
         table = rng.dirichlet(np.ones(len(LETTERS)), states)
