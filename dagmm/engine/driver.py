@@ -13,20 +13,25 @@ from dagmm.support.arrays import Floats
 from dagmm.support.threads import parallel_map, stop_if_abandoned, thread_count
 
 _SHARES_A_THREAD = 4  # so that a thread which starts late, or runs slowly, delays little
+_PARTS_A_SHARE = 8  # a thread that shares a kernel's call is worth it for this much less work
 
 
 def drive(runner: Runner, query: Query, job: Job) -> tuple[Floats, Totals]:
     """Return each sequence's score and the summed totals, filling in the run's outputs."""
     bounds = job.data.bounds
     rows = int(bounds[-1])
-    threads = (
-        max(1, min(thread_count(), rows // runner.share_rows)) if rows > runner.share_rows else 1
-    )
+    parts = rows * _PARTS_A_SHARE // runner.share_rows
+    threads = min(thread_count(), parts) if parts > 1 else 1
+    if threads > 1 and (team := runner.team_size(job, threads)):
+        job.threads, threads = team, 1
+    threads = max(1, min(threads, parts // _PARTS_A_SHARE))
     if rows <= runner.block_rows and threads == 1:
         return _share(runner, query, job, [Block(slice(0, rows), bounds, 0)], 1)
     rounds = -(-rows // (runner.block_rows * threads))
     most = min(runner.most_rows, rows * 9 // (8 * threads))
-    blocks = partition(bounds, -(-rows // (rounds * threads)), most, runner.fewest_pieces)
+    blocks = partition(
+        bounds, -(-rows // (rounds * threads)), most, runner.fewest_pieces * job.threads
+    )
     # A sequence that outweighs a thread's share is itself cut up among the threads.
     alone = [block for block in blocks if block.pieces == 1 and block.size * threads > 1.25 * rows]
     results = [([b], _share(runner, query, job, [b], threads)) for b in alone]

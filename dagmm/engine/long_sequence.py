@@ -85,10 +85,10 @@ class LongSequence:
         weights = runner.weigh(job, blocks[0])
         for block, later in zip_longest(blocks, blocks[1:]):
             stop_if_abandoned()
-            # Another thread works out the next block's weights meanwhile.
+            # Another thread works out the next block's weights meanwhile, unless a team does.
             jobs: list[Callable[[], Any]] = [partial(runner.forward, job, block, message, weights)]
             jobs += [partial(runner.weigh, job, later)] if later else []
-            found = parallel_map(call, jobs)
+            found = parallel_map(call, jobs) if job.threads == 1 else [*map(call, jobs)]
             done, weights = found[0], found[-1]
             if keep:
                 self.room -= done.nbytes

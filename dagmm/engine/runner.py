@@ -21,6 +21,7 @@ class Job:
             Only a filter's logarithms have more than one limb.
         increments: (limbs, rows).
         powers: the place of each limb but the last.
+        threads: how many share each call of a kernel.
         uniforms: (rows, draws) random numbers, when sampling.
     """
 
@@ -30,6 +31,7 @@ class Job:
     increments: Floats | None = None
     uniforms: Floats | None = None
     powers: tuple[int, ...] = ()
+    threads: int = 1
 
     def multiples(self, block: Block) -> Floats:
         """Return how many times each row of a block counts, in data with weights."""
@@ -107,6 +109,10 @@ class Runner(Protocol):
     share_rows: int
     fewest_pieces: int
 
+    def team_size(self, job: Job, threads: int) -> int:
+        """Return how many of some threads should share each kernel's call, or 0 to share blocks."""
+        return 0
+
     def weigh(self, job: Job, block: Block) -> Any:
         """Return a block's weights, for `forward`."""
 
@@ -118,9 +124,12 @@ class Runner(Protocol):
 
     def exact(self) -> Runner:
         """Return a runner that never raises `Underflow`."""
+        return self
 
     def for_one_sequence(self) -> Runner:
         """Return the best runner for blocks of one piece. It takes the same messages."""
+        return self
 
     def guesser(self, job: Job, whole: Block) -> Guesser | None:
         """Return a way to run stretches of this sequence apart, if that is likely to work."""
+        return None

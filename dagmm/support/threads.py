@@ -111,11 +111,9 @@ def parallel_map(function: Callable[[In], Out], items: Sequence[In]) -> list[Out
 
     with _native_pools().single_threaded_blas():
         try:
-            shares: list[Future[None]] = []
-            with suppress(RuntimeError):  # the pool closes when the main thread ends
-                shares.extend(_pool(os.getpid()).submit(work) for _ in range(helpers))
+            shares = [in_background(work) for _ in range(helpers)]
             work()
-            for share in shares:
+            for share in filter(None, shares):
                 if not share.cancel():  # another call may be holding all the threads
                     share.result()
         finally:
@@ -126,6 +124,14 @@ def parallel_map(function: Callable[[In], Out], items: Sequence[In]) -> list[Out
     found = results.copy()
     results.clear()
     return found
+
+
+def in_background(function: Callable[..., Out], *arguments: Any) -> Future[Out] | None:
+    """Start a call on another thread, unless the pool has closed, as the main thread has ended."""
+    try:
+        return _pool(os.getpid()).submit(function, *arguments)
+    except RuntimeError:
+        return None
 
 
 @cache

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 
 from dagmm.compiler.trellis import tiling
-from dagmm.engine import long_sequence, method
-from dagmm.engine.jit import batch, runner, windows
+from dagmm.engine import driver, long_sequence, method
+from dagmm.engine.jit import batch, runner, team, windows
 from dagmm.engine.jit.code import SCALED, WIDE, Buffer, Builder, compiled, machine, real
-from dagmm.engine.jit.kernels import backward, densities, frame, loops, trellis, walk
+from dagmm.engine.jit.kernels import abreast, backward, densities, frame, loops, trellis, walk
 from dagmm.engine.runner import Underflow
 
 VECTORS = ("avx2", "avx512")
@@ -20,23 +20,29 @@ def _always(result, *arguments):
 
 # A path is taken when its function has been called, and the test holds of the result and arguments.
 PATHS = {
-    "one lane": (walk.Walk, "groups", lambda _, self: self.blueprint.lanes == 1),
-    "lanes": (walk.Walk, "groups", lambda _, self: self.blueprint.lanes > 1),
-    "a table shared by lanes": (walk.Walk, "_side_by_side", _always),
-    "counts summed over lanes": (backward, "_count_lanes", _always),
+    "one lane": (walk.Walk, "over_rows", lambda _, self, *a: self.blueprint.lanes == 1),
+    "lanes in turn": (walk.Walk, "_walk_group", lambda _, self, *a: self.blueprint.lanes > 1),
+    "lanes abreast": (abreast.Abreast, "_walk_group", _always),
+    "sums side by side": (loops, "_block", lambda found, *_: found[1] > 1),
+    "counts as outer products": (abreast.Abreast, "_count_outer", _always),
+    "a team": (team._Team, "run", _always),
     "sparse tiles": (frame.Frame, "_contract_sparse", _always),
     "sparse counts": (backward, "sparse_counts", lambda step, *_: step is not None),
-    "axes that open at gaps": (walk.Walk, "groups", lambda _, self: bool(self.plan.narrowed)),
+    "axes that open at gaps": (
+        walk.Walk,
+        "over_rows",
+        lambda _, self, *a: bool(self.plan.narrowed),
+    ),
     "sums among maxima": (frame.Frame, "_sum_logs", _always),
     "several vector tiles": (
         loops,
         "_tiles",
         lambda _, s, loop, widest, at: isinstance(loop.extent, int) and loop.extent > widest,
     ),
-    "scaled numbers": (walk.Walk, "groups", lambda _, self: self.arithmetic is SCALED),
-    "separate exponents": (walk.Walk, "groups", lambda _, self: self.arithmetic is WIDE),
-    "sizes as arguments": (walk.Walk, "groups", lambda _, self: self.blueprint.any_size),
-    "limbs": (walk.Walk, "groups", lambda _, self: self.blueprint.query.limbs > 1),
+    "scaled numbers": (walk.Walk, "over_rows", lambda _, self, *a: self.arithmetic is SCALED),
+    "separate exponents": (walk.Walk, "over_rows", lambda _, self, *a: self.arithmetic is WIDE),
+    "sizes as arguments": (walk.Walk, "over_rows", lambda _, self, *a: self.blueprint.any_size),
+    "limbs": (walk.Walk, "over_rows", lambda _, self, *a: self.blueprint.query.limbs > 1),
     "a rerun after underflow": (batch.Batch, "forward", lambda e, *_: isinstance(e, Underflow)),
     "quadratic densities": (densities, "evaluation", _always),
     "quadratic sums": (densities, "summation", _always),
@@ -126,8 +132,15 @@ def take_sizes_as_arguments(patch):
     patch.setattr(method.Method, "_choice", choice)
 
 
+def form_teams(patch):
+    """Make three threads share each call of a kernel, however little there is to do."""
+    patch.setattr(driver, "_PARTS_A_SHARE", 2**20)
+    patch.setenv("DAGMM_THREADS", "3")
+
+
 def shorten_blocks(patch):
     """Make a few thousand rows count as a long sequence, to be shared among three threads."""
+    patch.setattr(runner, "_TEAM_SHARES", 0)
     patch.setattr(runner, "_CACHED_ENTRIES", 1)
     patch.setattr(runner, "_SHARE_WORK", 2**15)
     patch.setattr(long_sequence, "KEPT_BYTES", 2**17)

@@ -140,20 +140,20 @@ CASES = {
         TWO_CHAINS,
         {"a": 9, "b": 5, "o": dagmm.GaussianMixture(2)},
         (scores, steps, filtered, smoothed, pairs, decoded, drawn, counts),
-        {"lanes", "scaled numbers", "quadratic densities", "quadratic sums"},
+        {"lanes abreast", "scaled numbers", "quadratic densities", "quadratic sums", "a team"},
     ),
     "a large table": Case(
         TWO_CHAINS,
         {"a": 33, "b": 5, "o": dagmm.Poisson()},
         (decoded, counts),
-        {"a table shared by lanes", "several vector tiles", "a family's own densities"},
+        {"sums side by side", "several vector tiles", "a family's own densities"},
         gaps=("o",),
     ),
     "a chain that drives an observed one": Case(
         "P(a[t] | a[t-1]) P(u[t] | u[t-1], a[t]) P(o[t] | a[t])",
         {"a": 33, "u": 5, "o": 9},
         (smoothed, counts),
-        {"a table shared by lanes", "counts summed over lanes"},
+        {"lanes abreast", "counts as outer products", "a team"},
         hidden=("a",),
         gaps=("o",),
     ),
@@ -161,7 +161,7 @@ CASES = {
         TWO_CHAINS,
         {"a": 17, "b": 5, "o": 9},
         (filtered, smoothed, decoded, drawn, counts),
-        {"lanes", "sparse tiles", "sparse counts", "scaled numbers"},
+        {"lanes in turn", "sparse tiles", "sparse counts", "scaled numbers"},
         params={A_MOVES: band(17, 2)},
         gaps=("o",),
     ),
@@ -169,7 +169,7 @@ CASES = {
         "P(a[t] | a[t-1]) P(b[t] | b[t-1], o[t-1]) P(o[t] | a[t], b[t])",
         {"a": 17, "b": 5, "o": 3},
         (smoothed, decoded, counts),
-        {"lanes", "axes that open at gaps"},
+        {"lanes in turn", "axes that open at gaps"},
         params={A_MOVES: band(17, 2)},
         gaps=("o",),
         decoded=("a", "b", "o"),
@@ -187,9 +187,28 @@ CASES = {
         TWO_CHAINS,
         {"a": 17, "b": 5, "o": dagmm.Gaussian()},
         (counts,),
-        {"lanes", "separate exponents", "sparse tiles", "sparse counts"},
+        {"lanes in turn", "separate exponents", "sparse tiles", "sparse counts"},
         params={A_MOVES: band(17, 2, wraps=False), "P(o[t] | a[t], b[t])": LEVELS},
         outlier=500,
+    ),
+    "dense states far behind": Case(
+        "P(a[t] | a[t-1]) P(o[t] | a[t])",
+        {"a": dagmm.Categorical(5, end=[1, 0, 1, 0, 1]), "o": dagmm.Gaussian()},
+        (steps, smoothed, pairs, decoded, counts),
+        {"lanes abreast", "separate exponents", "a rerun after underflow", "a team"},
+        hidden=("a",),
+        params={
+            A_MOVES: band(5, 4, wraps=False),
+            "P(o[t] | a[t])": {"mean": range(5), "cov": [1] * 5},
+        },
+        outlier=500,
+    ),
+    "a sum among maxima, abreast": Case(
+        "P(a[t] | a[t-1]) P(b[t] | a[t], a[t-1]) P(o[t] | b[t])",
+        {"a": 5, "b": 9, "o": 5},
+        (decoded, counts),
+        {"lanes abreast", "sums among maxima"},
+        decoded=("a",),
     ),
     "a huge value": Case(
         TWO_CHAINS,
@@ -249,6 +268,14 @@ CASES = {
         {"windows"},
         lengths=(3001,),
     ),
+    "a long sequence for a team": Case(
+        "P(a[t] | a[t-1]) P(o[t] | a[t])",
+        {"a": 47, "o": dagmm.Gaussian()},
+        (scores, smoothed, decoded, counts),
+        {"windows", "a team"},
+        hidden=("a",),
+        lengths=(6001,),
+    ),
     "a long sequence that never forgets": Case(
         TWO_CHAINS,
         {"a": 17, "b": 5, "o": dagmm.Gaussian()},
@@ -276,7 +303,9 @@ def by_einsum(name):
 def test_kernels_agree_with_einsum(name, vectors, checked, engine, patch):
     case, (data, answers) = CASES[name], by_einsum(name)
     generator.configure(patch, vectors, checked)
-    if len(case.lengths) == 1:
+    if "a team" in case.paths:
+        generator.form_teams(patch)
+    elif len(case.lengths) == 1:
         generator.shorten_blocks(patch)
     generator.take_sizes_as_arguments(patch)
     taken = generator.watch_paths(patch)

@@ -20,7 +20,7 @@ from dagmm.engine.jit import densities
 from dagmm.engine.jit.code import Function, compiled
 from dagmm.engine.method import Method
 from dagmm.engine.program import Program
-from dagmm.engine.runner import Job, Pass
+from dagmm.engine.runner import Job, Pass, Runner
 from dagmm.errors import Undecided, Unsupported
 from dagmm.support.arrays import Floats, Ints, logarithm, unravel
 
@@ -64,7 +64,7 @@ def searched(program: Program, job: Job, method: Method) -> tuple[Floats, Totals
     return scores, totals
 
 
-class BeamRunner:
+class BeamRunner(Runner):
     """See `Runner`. It serves one job, and a message is the states and logs of some tokens.
 
     Attributes:
@@ -158,15 +158,6 @@ class BeamRunner:
             found = shares[tokens.starts[1] :]
             self._write(job, block, tokens, logarithm(found) if query.logs else found)
         return shares[: tokens.starts[1]]
-
-    def exact(self) -> BeamRunner:
-        return self
-
-    def for_one_sequence(self) -> BeamRunner:
-        return self
-
-    def guesser(self, job: Job, whole: Block) -> None:
-        return None
 
     def _tokens(self, block: Block, states: Ints, logs: Floats, weights: BlockWeights) -> Tokens:
         """Run the forward kernel, and again with more room whenever that runs out."""

@@ -23,7 +23,7 @@ from dagmm.engine.einsum.contract import Values, collapsed, contract, evaluate, 
 from dagmm.engine.einsum.sweeps import by_scan, by_steps, transfer_matrices
 from dagmm.engine.einsum.trellis import Crossings, walked_back
 from dagmm.engine.program import Program
-from dagmm.engine.runner import Job, Pass
+from dagmm.engine.runner import Job, Pass, Runner
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints, Rows, ravel, unravel
 from dagmm.support.limits import check_entries
@@ -75,7 +75,7 @@ def _with_limbs(logs: Floats, count: int) -> Floats:
     return logs[None] if count == 1 else np.stack([*[np.zeros_like(logs)] * (count - 1), logs])
 
 
-class EinsumRunner:
+class EinsumRunner(Runner):
     """See `Runner`. Logarithms cannot underflow, so this is its own exact form."""
 
     def __init__(self, program: Program) -> None:
@@ -97,15 +97,6 @@ class EinsumRunner:
         self.block_rows = self.most_rows = max(1, min(_SHARE_ROWS, _BLOCK_ENTRIES // entries))
         self.share_rows, self.fewest_pieces = _SHARE_ROWS, LANES
         self.initial = _with_limbs(program.initial(plan.incoming.axes), count).T
-
-    def exact(self) -> EinsumRunner:
-        return self
-
-    def for_one_sequence(self) -> EinsumRunner:
-        return self
-
-    def guesser(self, job: Job, whole: Block) -> None:
-        return None
 
     @np.errstate(all="ignore")
     def forward(self, job: Job, block: Block, message: Floats | None, weights: Weights) -> Pass:

@@ -9,7 +9,7 @@ import numpy as np
 from dagmm.compiler import TILE
 from dagmm.compiler.trellis.tiling import WIDE_TILE
 from dagmm.engine.banks import Totals, add_totals
-from dagmm.engine.blocks import Block
+from dagmm.engine.blocks import LANES, Block
 from dagmm.engine.jit import densities
 from dagmm.engine.jit.code import SCALED
 from dagmm.engine.jit.kernels.backward import counts_arcs
@@ -59,6 +59,17 @@ class Pieces(NamedTuple):
     def trials(cls, firsts: Ints, length: int) -> Pieces:
         return cls(firsts, np.full(len(firsts), length), len(firsts), len(firsts), True, False)
 
+    def shares(self, threads: int) -> list[int]:
+        """Return where to cut them among some threads, into whole groups of like work."""
+        groups = -(-self.number // LANES)
+        if (threads := min(threads, groups)) < 2:
+            return [0, self.number]
+        cuts = [groups * i // threads for i in range(1, threads)]
+        if self.lengths[0] > self.lengths[-1] + 1 and groups > threads:
+            work = self.lengths[::LANES].cumsum()
+            cuts = work.searchsorted(work[-1] * np.arange(1, threads) / threads).clip(1).tolist()
+        return [0, *(LANES * cut for cut in cuts), self.number]
+
 
 class Batch:
     """A block's weights and lattice. Messages are (planes, pieces, states) arrays.
@@ -107,7 +118,7 @@ class Batch:
             self._first_message[...] = start[:, 0]
         own: dict[str, Any] = {"start": start.ravel(), "scores": scores, "message": message.ravel()}
         own["exact_zeros"] = _ALWAYS if self.gentle and exact_zeros else self._safe_rows
-        if failure := runner.forward_kernel(self, self.arguments | pieces._asdict() | own):
+        if failure := runner.forward_kernel(self, pieces, own):
             raise Extreme if failure == EXTREME else Underflow
         for name, output in self._copied.items():
             output[...] = self.arguments[name].reshape(output.shape)
@@ -115,17 +126,17 @@ class Batch:
 
     def backward(self, pieces: Pieces, start: Any, totals: Totals) -> Any:
         """Return the backward messages, or traced states, before joined pieces."""
-        runner, arguments = self.runner, self.arguments | pieces._asdict()
+        runner = self.runner
         if runner.traces:
             state = start.repeat(pieces.number // start.shape[1], 1) if pieces.number else start
-            runner.backward_kernel(self, arguments | {"state": state.ravel()})
+            runner.backward_kernel(self, pieces, {"state": state.ravel()})
             return state
         message = runner.zeros.repeat(start.shape[1], 1)
-        arguments |= {"start": start.ravel(), "message": message.ravel()}
+        arguments: dict[str, Any] = {"start": start.ravel(), "message": message.ravel()}
         if trellis := self.trellis if counts_arcs(runner.blueprint) else None:
             arguments |= trellis.counters()
         if runner.program.query.kind == "smooth":
-            runner.backward_kernel(self, arguments)
+            runner.backward_kernel(self, pieces, arguments)
         else:
             self._count(arguments, pieces, totals)
         if trellis and pieces.writes:
@@ -202,7 +213,7 @@ class Batch:
             else:
                 output = (np.zeros if runner.plan.narrowed else aligned)(block.size * bank.size)
             arguments[f"out{slot}"] = output
-        runner.backward_kernel(self, arguments)
+        runner.backward_kernel(self, pieces, arguments, [f"out{i}" for i in runner.program.tables])
         if not pieces.writes:
             return
         own = self._written(pieces)

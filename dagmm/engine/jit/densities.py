@@ -11,6 +11,7 @@ from dagmm.engine.chain import Chain
 from dagmm.engine.jit.code import LOGS, Arithmetic, Function, compiled
 from dagmm.engine.jit.kernels import densities as kernels
 from dagmm.engine.jit.kernels.densities import Shape
+from dagmm.engine.jit.team import together
 from dagmm.engine.jit.workspace import aligned
 from dagmm.engine.runner import Job
 from dagmm.support.arrays import Floats, Ints
@@ -39,7 +40,10 @@ def converted(logs: Floats, target: Arithmetic, any_size: bool = True) -> Weight
         return Weights(flat if planes == 1 else np.append(np.zeros((planes - 1) * flat.size), flat))
     size, values = flat.size // count, flat if planes == 1 else aligned(planes * flat.size)
     kernel = kernels.conversion(None if any_size else size, target)
-    return _scaled(kernel, values, count, {"given": flat, "size": size})
+    shifts, lowest = aligned(count), np.empty(1)
+    results = {"weights": values, "shifts": shifts, "lowest": lowest}
+    call(kernel, {"given": flat, "size": size, "rows": count, **results})
+    return Weights(values, shifts, lowest.item())
 
 
 def weights(
@@ -67,7 +71,7 @@ def weights(
     if any_size or not (quadratic := bank.quadratic(job.chain)):
         logs = bank.log_weights(job.chain if any_size else _with_kernels(job.chain), job.data, rows)
         return converted(logs, target, any_size)
-    return quadratic_weights(quadratic[1:], quadratic.values(job.data, rows), target)
+    return quadratic_weights(quadratic[1:], quadratic.values(job.data, rows), target, job.threads)
 
 
 def collect(bank: Bank | Product, job: Job, rows: slice, posterior: Floats) -> Totals:
@@ -81,7 +85,7 @@ def collect(bank: Bank | Product, job: Job, rows: slice, posterior: Floats) -> T
         return {bank: counts}
     if not (quadratic := bank.quadratic(job.chain)):
         return bank.collect(_with_kernels(job.chain), job.data, rows, posterior)
-    sums = quadratic_sums(quadratic[1:], quadratic.values(job.data, rows), posterior)
+    sums = quadratic_sums(quadratic[1:], quadratic.values(job.data, rows), posterior, job.threads)
     return quadratic_totals(bank, sums)
 
 
@@ -91,19 +95,34 @@ def quadratic_totals(bank: Bank, sums: Floats) -> Totals:
     return {(bank.terms[0], "quadratic"): sums if order is None else sums[order.argsort()]}
 
 
-def quadratic_weights(form: Form, values: Floats, target: Arithmetic) -> Weights:
+def quadratic_weights(form: Form, values: Floats, target: Arithmetic, threads: int = 1) -> Weights:
     """Return the weights of some values under a `Quadratic`."""
     shape, arguments = _quadratic_arguments(form, values)
-    space = aligned(len(target.zero) * len(values) * shape.states)
-    return _scaled(kernels.evaluation(shape, target), space, len(values), arguments)
+    space, shifts = aligned(len(target.zero) * len(values) * shape.states), aligned(len(values))
+    arguments |= {"weights": space, "shifts": shifts}
+    lowest = np.empty((threads, 1))
+    _by_rows(kernels.evaluation(shape, target), arguments, len(values), "lowest", lowest)
+    return Weights(space, shifts, min(lowest.tolist())[0])
 
 
-def quadratic_sums(form: Form, values: Floats, posterior: Floats) -> Floats:
+def quadratic_sums(form: Form, values: Floats, posterior: Floats, threads: int = 1) -> Floats:
     """Return the posterior sum of each part's features, in the shape of the coefficients."""
     shape, arguments = _quadratic_arguments(form, values)
-    sums = np.empty(shape[:3])
-    call(kernels.summation(shape), arguments | {"posterior": posterior, "sums": sums})
-    return sums
+    arguments["posterior"], sums = posterior, np.empty((threads, *shape[:3]))
+    _by_rows(kernels.summation(shape), arguments, len(values), "sums", sums)
+    return np.add.reduce(sums)
+
+
+def _by_rows(
+    function: Function, arguments: dict[str, Any], rows: int, name: str, results: Floats
+) -> None:
+    """Share out a kernel's rows, a part for each of the `results`, which it takes by that name."""
+    parts = []
+    for part, arguments[name] in enumerate(results):
+        arguments["first"] = rows * part // len(results)
+        arguments["stop"] = rows * (part + 1) // len(results)
+        parts.append(_with_spaces(function, arguments))
+    together(compiled(function), parts)
 
 
 def _with_kernels(chain: Chain) -> Chain:
@@ -116,15 +135,13 @@ def _with_kernels(chain: Chain) -> Chain:
 
 def call(function: Function, arguments: dict[str, Any]) -> None:
     """Run a kernel on arguments by name, with any working space that it needs."""
+    compiled(function)(_with_spaces(function, arguments))
+
+
+def _with_spaces(function: Function, arguments: dict[str, Any]) -> tuple[Any, ...]:
     for name, size in function.spaces.items():
         arguments[name] = aligned(size)
-    compiled(function)(function.ordered(arguments))
-
-
-def _scaled(kernel: Function, values: Floats, count: int, arguments: dict[str, Any]) -> Weights:
-    shifts, lowest = aligned(count), np.empty(1)
-    call(kernel, arguments | {"rows": count, "weights": values, "shifts": shifts, "lowest": lowest})
-    return Weights(values, shifts, lowest.item())
+    return function.ordered(arguments)
 
 
 def _between(
@@ -145,7 +162,6 @@ def _quadratic_arguments(form: Form, values: Floats) -> tuple[Shape, dict[str, A
     shape = Shape._make((*coefficients.shape, len(centre)))
     return shape, {
         "values": values.ravel(),
-        "rows": len(values),
         "centre": centre,
         "pairs": pairs,
         "coefficients": coefficients.ravel(),

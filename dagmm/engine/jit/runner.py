@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, lru_cache
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from dagmm.compiler.trellis.arcs import Trellis
 from dagmm.compiler.trellis.tiling import WIDE_TILE, tiling
-from dagmm.engine.banks import Totals
+from dagmm.engine.banks import Bank, Totals
 from dagmm.engine.blocks import LANES, Block
 from dagmm.engine.chain import Chain
 from dagmm.engine.jit.batch import Batch, Carried, Pieces
@@ -21,10 +23,11 @@ from dagmm.engine.jit.kernels.forward import early_slots, forward
 from dagmm.engine.jit.kernels.frame import Blueprint, Frame, Needs
 from dagmm.engine.jit.kernels.trace import trace
 from dagmm.engine.jit.tables import Tables
+from dagmm.engine.jit.team import MOST_PARTS, together
 from dagmm.engine.jit.windows import Windows
 from dagmm.engine.jit.workspace import aligned_zeros
 from dagmm.engine.program import Program
-from dagmm.engine.runner import Job, Pass
+from dagmm.engine.runner import Job, Pass, Runner
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.threads import core_count
 
@@ -33,7 +36,9 @@ _MOST_ENTRIES = 2**22  # 32 MB a block
 _MOST_RECORDED = 2**24  # 128 MB of choices, which are written once and hardly read
 _MOST_WORK = 2**31  # multiplications in a block, few enough that an interrupt is noticed soon
 _SHARE_WORK = 2**23  # about 0.2 ms, which is what waking a thread costs
+_TEAM_SHARES = 64  # past this much work, Python's threads lose little, and can share all of it
 _ROW_WORK, _DENSITY_WORK = 128, 32  # a row's bookkeeping and an exponential, in multiplications
+_FEW_GATHERED, _PRODUCTS_A_GATHER = 64, 8  # measured: where the two kinds of lanes run level
 _FEWEST_ROWS = 2048  # in a block, so that its fixed cost is small
 _ANY_SIZE_STATES = (
     4096  # trellises come in many sizes, as in alignment, and small ones share kernels
@@ -56,19 +61,40 @@ class _Sweep:
         self.planes = len(blueprint.arithmetic.zero)
         self._callees = {name: compiled(callee) for name, callee in function.callees.items()}
 
-    def __call__(self, batch: Batch, arguments: dict[str, Any]) -> int:
-        arguments |= batch.tables.arguments(self.needs)
-        if size := self.needs.scratch:  # zeros, because sparse terms read a little past a tensor
-            inner = batch.trellis.inner_size + WIDE_TILE if batch.trellis else 0
-            arguments["scratch"] = aligned_zeros(self.planes * (size + inner))
+    def __call__(
+        self, batch: Batch, pieces: Pieces, own: dict[str, Any], sums: Sequence[str] = ()
+    ) -> int:
+        """Run some pieces, with their `own` arguments. The kernel adds to those named in `sums`."""
+        arguments = batch.arguments | pieces._asdict() | own | batch.tables.arguments(self.needs)
         if not batch.trellis:
-            return self.kernel(self.ordered(arguments))
+            return self._shared(
+                arguments, pieces.shares(batch.job.threads), self.needs.scratch, sums
+            )
         arguments |= {name: callee.address for name, callee in self._callees.items()}
+        size = self.needs.scratch + batch.trellis.inner_size + WIDE_TILE
         with batch.trellis.swept(self.needs.sweeps) as tilings:
-            return self.kernel(self.ordered(arguments | tilings | {"inner_at": size}))
+            arguments |= tilings | {"inner_at": self.needs.scratch}
+            return self._shared(arguments, [0, pieces.number], size, ())
+
+    def _shared(
+        self, arguments: dict[str, Any], cuts: list[int], scratch: int, sums: Sequence[str]
+    ) -> int:
+        parts, addends = [], list[tuple[Floats, Floats]]()
+        totals = [arguments[name] for name in sums]
+        for arguments["first"], arguments["stop"] in pairwise(cuts):
+            # Zeros, because sparse terms read a little past a tensor.
+            arguments["scratch"] = scratch and aligned_zeros(self.planes * scratch)
+            for name, total in zip(sums, totals if parts else (), strict=False):
+                arguments[name] = aligned_zeros(total.size).reshape(total.shape)
+                addends.append((total, arguments[name]))
+            parts.append(self.ordered(arguments))
+        result = together(self.kernel, parts)
+        for total, more in addends:
+            total += more
+        return result
 
 
-class JitRunner:
+class JitRunner(Runner):
     """See `Runner`."""
 
     def __init__(
@@ -96,6 +122,7 @@ class JitRunner:
             frozenset(program.sparse),
             arithmetic,
             lanes,
+            lanes > 1 and _goes_abreast(program),
             any_size,
             bool(crossing and crossing.adds),
             crossing.ends.labelled if crossing else (),
@@ -138,6 +165,18 @@ class JitRunner:
             sizes = _block_sizes(self.program, trellis, words)
             runner.most_rows, runner.block_rows, runner.share_rows = sizes
         return runner
+
+    def team_size(self, job: Job, threads: int) -> int:
+        program, rows = self.program, job.data.rows
+        if program.crossing or self.any_size or job.powers or rows > _TEAM_SHARES * self.share_rows:
+            return 0
+        for bank in program.banks:
+            if not (bank.tabular or (isinstance(bank, Bank) and bank.quadratic(job.chain))):
+                return 0
+        counts = (prod(bank.table_shape) for bank in program.tables.values())
+        if program.query.kind == "expect" and sum(counts) > rows * self.states:
+            return 0  # each part would have its own
+        return min(threads, MOST_PARTS)
 
     def tables(self, chain: Chain) -> Tables:
         if (tables := chain.memo.get(key := (self.program, self.arithmetic))) is None:
@@ -219,6 +258,15 @@ class JitRunner:
 
     def _filled(self, number: tuple[float, ...]) -> Floats:
         return np.array(number).repeat(self.states).reshape(self.planes, 1, -1)
+
+
+def _goes_abreast(program: Program) -> bool:
+    """Whether lanes can share registers, and gain more by it than gathering their weights costs."""
+    plan = program.plan
+    if plan.known or program.sparse or program.query.limbs > 1:
+        return False
+    gathered = sum(bank.size for bank in program.banks if not bank.steady)
+    return gathered <= max(_FEW_GATHERED, plan.cost // _PRODUCTS_A_GATHER)
 
 
 def _block_sizes(

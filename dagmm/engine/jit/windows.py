@@ -45,7 +45,7 @@ class Windows:
 
     def __init__(self, runner: JitRunner, job: Job, whole: Block, warm_up: int) -> None:
         self.runner, self.job, self.whole = runner, job, whole
-        lanes = runner.blueprint.lanes
+        lanes = runner.blueprint.lanes * job.threads
         self.window_rows = min(max(runner.block_rows, 16 * lanes * warm_up), runner.most_rows)
         self.warm_up = warm_up
         # A long stay is a long sum, whose roundings add up like a random walk.
@@ -126,8 +126,10 @@ class Windows:
         start, stop = window.position, window.position + window.size
         margin = self.warm_up * self.runner.program.query.two_way
         rows = self.whole.part(max(start - self.warm_up, 0), min(stop + margin, self.whole.size))
+        # A margin after the window is a piece too, and a group of its own would hold up the rest.
+        lanes = self.runner.blueprint.lanes * self.job.threads - (rows.size > stop - rows.position)
         shortest = _shortest_piece(self.runner) * self.warm_up
-        count = max(1, min(self.runner.blueprint.lanes, window.size // shortest))
+        count = max(1, min(lanes, window.size // shortest))
         length, longer = divmod(window.size, count)
         cuts = [start - rows.position + i * length + min(i, longer) for i in range(count + 1)]
         cuts += [rows.size] * (cuts[-1] < rows.size)

@@ -3,7 +3,7 @@
 from dagmm.engine.jit.code.arithmetic import LOGS, SCALED, WIDE, Arithmetic, in_limbs
 from dagmm.engine.jit.code.builder import Builder, Function
 from dagmm.engine.jit.code.cache import Kernel, compiled
-from dagmm.engine.jit.code.tree import Buffer, Integer, Number, Size, constant, real
+from dagmm.engine.jit.code.tree import Buffer, Index, Integer, Lanes, Number, Size, constant, real
 
 __all__ = [
     "LOGS",
@@ -13,8 +13,10 @@ __all__ = [
     "Buffer",
     "Builder",
     "Function",
+    "Index",
     "Integer",
     "Kernel",
+    "Lanes",
     "Number",
     "Size",
     "compiled",

@@ -7,42 +7,26 @@ them. Zero is exact in all four, and no flag lets the compiler assume away infin
 from __future__ import annotations
 
 from functools import cache, reduce
-from math import factorial, inf, log
+from math import inf, log
 from operator import add
 from typing import TYPE_CHECKING
+
+from dagmm.engine.jit.code.elementary import exp, logarithm, polynomial, split_exp
 
 if TYPE_CHECKING:
     from dagmm.engine.jit.code.vectors import Vector
 
     Planes = tuple[Vector, ...]
 
-_LN2_HIGH = 0.6931471803691238  # has 32 significant bits, so multiples of it are exact
-_LN2_LOW = 1.9082149292705877e-10
 
-
-def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """Return m near 1 and a whole number e with exp(x) = m * 2**e."""
-    exponent = (x * (1 / log(2))).call("rint")
-    rest = (x - exponent * _LN2_HIGH - exponent * _LN2_LOW).max(-0.5).min(0.5)
-    series = rest * (1 / factorial(13)) + 1 / factorial(12)
-    for order in reversed(range(12)):
-        series = series * rest + 1 / factorial(order)
-    return series, exponent
-
-
-def _exp(x: Vector) -> Vector:
-    mantissa, exponent = _split_exp(x)
-    return mantissa * exponent.power_of_two()
+def _log(x: Vector) -> Vector:
+    return logarithm(x) if x.length > 1 else x.call("log")
 
 
 def _log1p(x: Vector) -> Vector:
     """Return log(1 + x) for x from 0 to 1, as twice the inverse tanh of x / (x + 2)."""
     ratio = x * (x + 2.0).reciprocal()
-    square = ratio * ratio
-    series = square * (2 / 33) + 2 / 31
-    for order in range(29, 0, -2):
-        series = series * square + 2 / order
-    return series * ratio
+    return polynomial(ratio * ratio, [2 / order for order in range(1, 35, 2)]) * ratio
 
 
 class Arithmetic:
@@ -110,13 +94,13 @@ class Scaled(Arithmetic):
         return (a[0].where_above(0.0, inf),)
 
     def from_log(self, x: Vector) -> Planes:
-        return (_exp(x),)
+        return (exp(x),)
 
     def plain(self, a: Planes) -> Vector:
         return a[0]
 
     def logarithm(self, a: Planes) -> Vector:
-        return a[0].call("log")
+        return _log(a[0])
 
 
 class Wide(Arithmetic):
@@ -144,13 +128,13 @@ class Wide(Arithmetic):
         return mantissa, a[1] + exponent
 
     def from_log(self, x: Vector) -> Planes:
-        return _split_exp(x)
+        return split_exp(x)
 
     def plain(self, a: Planes) -> Vector:
         return a[0] * a[1].power_of_two()
 
     def logarithm(self, a: Planes) -> Vector:
-        return a[0].call("log") + a[1] * log(2)
+        return _log(a[0]) + a[1] * log(2)
 
 
 class Logs(Arithmetic):
@@ -165,7 +149,7 @@ class Logs(Arithmetic):
 
     def add(self, a: Planes, b: Planes) -> Planes:
         top = a[0].max(b[0])
-        return (top + _log1p(_exp(a[0].min(b[0]) - top)),)
+        return (top + _log1p(exp(a[0].min(b[0]) - top)),)
 
     def inverse(self, a: Planes) -> Planes:
         return (a[0] * -1.0,)
@@ -184,7 +168,7 @@ class Logs(Arithmetic):
         return (a[0].max(-1e308),)
 
     def plain(self, a: Planes) -> Vector:
-        return _exp(a[0])
+        return exp(a[0])
 
     def logarithm(self, a: Planes) -> Vector:
         return a[0]
@@ -205,7 +189,7 @@ class Limbs(Arithmetic):
 
     def add(self, a: Planes, b: Planes) -> Planes:
         lead, (*large, small) = self._lead(a, b), self.maximum(a, b)
-        return *large, small + _log1p(_exp(lead.min(lead * -1.0)))
+        return *large, small + _log1p(exp(lead.min(lead * -1.0)))
 
     def maximum(self, a: Planes, b: Planes) -> Planes:
         lead = self._lead(a, b)
@@ -218,7 +202,7 @@ class Limbs(Arithmetic):
         return *map(x.constant, self.one[1:]), x
 
     def plain(self, a: Planes) -> Vector:
-        return _exp(self.logarithm(a))
+        return exp(self.logarithm(a))
 
     def logarithm(self, a: Planes) -> Vector:
         return reduce(add, a)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from dagmm.engine.jit.code.arithmetic import SCALED, Arithmetic
 from dagmm.engine.jit.code.listing import listing
-from dagmm.engine.jit.code.tree import Buffer, Integer, Number, Size, Statement
+from dagmm.engine.jit.code.tree import Buffer, Index, Integer, Lanes, Number, Size, Statement
 
 _STACK_FLOATS = 2**12  # 32 kB, which any thread's stack can spare
 Value = TypeVar("Value", Integer, Number)
@@ -95,9 +95,20 @@ class Builder:
     def set(self, variable: Integer | Number, value: Size | Number) -> None:
         self._add("set", variable, value)
 
-    def store(self, buffer: Buffer, index: Size, value: Size | Number) -> None:
+    def store(self, buffer: Buffer, index: Index, value: Size | Number) -> None:
+        """Write where `Buffer.load` reads. Of lanes with one index, the first has the last word."""
         assert buffer.arithmetic is getattr(value, "arithmetic", None)
-        self._add("store", buffer, index, value)
+        if isinstance(index, Lanes):
+            self._add("scatter", buffer, value, False, *index.each)
+        else:
+            self._add("store", buffer, index, value)
+
+    def add_to(self, buffer: Buffer, index: Index, value: Number) -> None:
+        """Add to some ordinary floats. Lanes with one index all add to it."""
+        if isinstance(index, Lanes):
+            self._add("scatter", buffer, value, True, *index.each)
+        else:
+            self.store(buffer, index, buffer.load(index, value.width) + value)
 
     def call(
         self, name: str, callee: Function, given: Mapping[str, Size], prefixes: Mapping[str, str]
@@ -120,7 +131,7 @@ class Builder:
         self._add("call", self.integer(name), *values)
 
     def fail_if(self, condition: Integer, code: int) -> None:
-        with self.when(condition):
+        with self.when(condition, rarely=True):
             self._add("return", code)
 
     @contextmanager
@@ -140,10 +151,10 @@ class Builder:
             yield
 
     @contextmanager
-    def when(self, condition: Integer | Literal[True]) -> Iterator[None]:
-        with self._inside(
-            self._statements if condition is True else self._add("if", condition).body
-        ):
+    def when(self, condition: Integer | Literal[True], rarely: bool = False) -> Iterator[None]:
+        """Add a branch. One that is `rarely` taken has the last claim on the registers."""
+        body = self._statements if condition is True else self._add("if", condition, rarely).body
+        with self._inside(body):
             yield
 
     @contextmanager

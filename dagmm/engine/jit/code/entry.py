@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from dagmm.engine.jit.code.machine import ENTRY, WRONG_ARGUMENT
+from dagmm.engine.jit.code.machine import ENTRY, RUN, WRONG_ARGUMENT
 from dagmm.engine.jit.code.tree import Buffer
 from dagmm.engine.jit.code.vectors import WORD
 
@@ -26,7 +26,12 @@ _FLOATS = 1  # added to the bytes of an item, to make an argument's kind. An int
 
 
 def add_entry(module: ir.Module, body: ir.Function, arguments: Sequence[Buffer | str]) -> None:
-    """Add the function `ENTRY`, which hands `body` two words for each of a tuple's items."""
+    """Add the functions `ENTRY` and `RUN`.
+
+    The first makes two words of each of a tuple's items, and the second hands those to `body`.
+    Given an address for the words, the first only writes them there, for another thread to run.
+    """
+    run = _add_run(module, body)
     kinds = [
         0 if isinstance(each, str) else each.bits // 8 + _FLOATS * bool(each.arithmetic)
         for each in arguments
@@ -34,12 +39,16 @@ def add_entry(module: ir.Module, body: ir.Function, arguments: Sequence[Buffer |
     table = ir.GlobalVariable(module, ir.ArrayType(_BYTE, len(kinds)), "kinds")
     table.initializer, table.linkage = table.value_type(kinds), "internal"
     table.global_constant = True
-    function = ir.Function(module, ir.FunctionType(WORD, [_ADDRESS]), ENTRY)
+    function = ir.Function(module, ir.FunctionType(WORD, [_ADDRESS, WORD.as_pointer()]), ENTRY)
     # Unrolling this loop would only lengthen the wait.
     function.attributes.update(["noinline", "optnone"])
     start, each, done = (function.append_basic_block() for _ in range(3))
     builder = ir.IRBuilder(start)
-    words, view = builder.alloca(WORD, 2 * len(kinds)), builder.alloca(_VIEW)
+    later, view = (
+        builder.icmp_unsigned("!=", function.args[1], WORD.as_pointer()(None)),
+        builder.alloca(_VIEW),
+    )
+    words = builder.select(later, function.args[1], builder.alloca(WORD, 2 * len(kinds)))
     builder.branch(each)
 
     builder.position_at_end(each)
@@ -61,15 +70,25 @@ def add_entry(module: ir.Module, body: ir.Function, arguments: Sequence[Buffer |
     builder.position_at_end(done)
     error = _call(builder, "PyErr_Occurred", _ADDRESS)
     _leave_if(builder, builder.icmp_unsigned("!=", error, _ADDRESS(None)))
+    with builder.if_then(later):
+        builder.ret(WORD(0))
     thread = _call(builder, "PyEval_SaveThread", _ADDRESS)
+    result = builder.call(run, [words])
+    _call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
+    builder.ret(result)
+
+
+def _add_run(module: ir.Module, body: ir.Function) -> ir.Function:
+    function = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), RUN)
+    function.attributes.update(["noinline", "optnone"])
+    builder, words = ir.IRBuilder(function.append_basic_block()), function.args[0]
     values = (builder.load(builder.gep(words, [WORD(i)])) for i in range(len(body.args)))
     typed = (
         value if own.type == WORD else builder.inttoptr(value, own.type)
         for value, own in zip(values, body.args, strict=True)
     )
-    result = builder.call(body, list(typed))
-    _call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
-    builder.ret(result)
+    builder.ret(builder.call(body, list(typed)))
+    return function
 
 
 def _unpack_array(builder: Any, item: Any, kind: Any, view: Any, own: Any) -> None:

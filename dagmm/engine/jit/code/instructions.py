@@ -92,12 +92,16 @@ class _Emitter:
                     self._set(name, value)
                 case "store", buffer, index, value:
                     self._store(buffer, index, value)
+                case "scatter", buffer, value, adds, *indexes:
+                    self._scatter(buffer, indexes, value, adds)
                 case "call", address, *values:
                     self._call(address, values)
                 case "return", code:
                     builder.ret(WORD(code))
-                case "if", condition:
-                    with builder.if_else(self._truth(condition)) as branches:
+                case "if", condition, rarely:
+                    with builder.if_else(
+                        self._truth(condition), False if rarely else None
+                    ) as branches:
                         for branch, inner in zip(branches, (body, otherwise), strict=True):
                             with branch:
                                 self._block(inner)
@@ -163,6 +167,19 @@ class _Emitter:
             for address, plane in zip(addresses, chunk, strict=True):
                 plane.store(self._after(address, start))
 
+    def _scatter(self, buffer: Buffer, indexes: list[Size], value: Number, adds: bool) -> None:
+        pack = self._pack(value)
+        by_lane = zip(
+            *(Vector.apart(list(plane)) for plane in zip(*pack, strict=True)), strict=True
+        )
+        for index, parts in reversed(list(zip(indexes, by_lane, strict=True))):
+            for address, part in zip(
+                self._addresses(buffer, index, len(pack) - 1), parts, strict=True
+            ):
+                (part + Vector.load(self.builder, address, len(pack), 1) if adds else part).store(
+                    address
+                )
+
     # Memory
 
     def _addresses(self, buffer: Buffer, index: Size, reach: int) -> list[Any]:
@@ -219,6 +236,8 @@ class _Emitter:
                 return self._bits(">", weights, others)
             case "scalar", name, *operands:
                 return self._apply(name, operands)
+            case sign, Number() as left, right if left.width > 1:
+                return self._bits(sign, left, right)
             case sign, Number() as left, right:
                 return builder.fcmp_ordered(
                     sign, *(self._pack(x)[0][0].first() for x in (left, right))
@@ -283,11 +302,28 @@ class _Emitter:
                     )
                     for at, n in spans
                 ]
+            case "gather", buffer, *indexes:
+                count = node.width // len(indexes)
+                by_lane = (self._addresses(buffer, index, count - 1) for index in indexes)
+                by_plane = zip(*by_lane, strict=True)
+                return list(
+                    zip(
+                        *(Vector.gather(builder, list(own), count) for own in by_plane), strict=True
+                    )
+                )
+            case "where", lanes, *options:
+                bits, sides = self._integer(lanes), (self._spread(x, node.width) for x in options)
+                return [
+                    tuple(yes.where(bits, no) for yes, no in zip(*chunk, strict=True))
+                    for chunk in zip(*sides, strict=True)
+                ]
             case "scalar", name, *operands:
                 lone, value = ir.VectorType(DOUBLE, 1)(None), self._apply(name, operands)
                 return [(Vector(builder, builder.insert_element(lone, value, WORD(0))),)]
             case "across", operation, weights:
                 return [_folded(getattr(arithmetic, operation), self._pack(weights))]
+            case "register", weights, number:
+                return [self._pack(weights)[number]]
             case "registers", weights:
                 return [reduce(arithmetic.add, self._pack(weights))]
             case "function", name, *operands:
@@ -303,6 +339,8 @@ class _Emitter:
         pack = self._pack(node)
         if node.width == width:
             return pack
+        if node.width > 1:
+            return pack * (width // node.width)
         repeated = {
             n: tuple(plane.pick([0] * n) for plane in pack[0]) for n in dict(chunks(width)).values()
         }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from dagmm.engine.jit.code.arithmetic import SCALED
@@ -38,6 +38,8 @@ def _header(statement: Statement) -> str:
             return f"{_text(name)} = {_text(value)}"
         case "store", buffer, index, value:
             return f"{_place(buffer, index, getattr(value, 'width', 1), 1)} = {_text(value)}"
+        case "scatter", buffer, value, adds, *indexes:
+            return f"{_spots(buffer, indexes, value.width)} {'+' * adds}= {_text(value)}"
         case "for" | "rolled" as kind, counter, *span:
             kind = "range" if kind == "for" else kind
             return f"for {_text(counter)} in {kind}({', '.join(map(_text, span))}):"
@@ -46,6 +48,8 @@ def _header(statement: Statement) -> str:
             return f"{_text(address)}({', '.join(shown)})"
         case "return", code:
             return f"return {code}"
+        case "if", condition, True:
+            return f"if rarely({_text(condition)}):"
     return f"{statement.operation} {_text(statement.operands[0])}:"
 
 
@@ -66,6 +70,8 @@ def _text(node: Any) -> str:
             return _place(operands[0], operands[1], 1, 1)
     elif operation == "load":
         return _place(operands[0], operands[1], node.width, operands[2])
+    elif operation == "gather":
+        return _spots(operands[0], operands[1:], node.width)
     elif operation == "constant" and node.arithmetic is SCALED and node.width == 1:
         return str(operands[0])
     elif operation in ("constant", "from_log"):
@@ -77,6 +83,10 @@ def _needs_brackets(node: Integer | Number, operand: Any, place: int) -> bool:
     outer, inner = _SIGNS[node.operation], _SIGNS.get(getattr(operand, "operation", ""))
     tighter = (inner == "*" and outer != "*") or (inner == "+" and outer in ("<", ">", ">=", "=="))
     return bool(inner) and not tighter and not (place == 0 and inner == outer)
+
+
+def _spots(buffer: Buffer, indexes: Sequence[Any], width: int) -> str:
+    return _place(buffer, f"[{', '.join(map(_text, indexes))}]", width // len(indexes), 1)
 
 
 def _place(buffer: Buffer, index: Any, width: int, stride: int) -> str:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 
-ENTRY, BODY = "dagmm_kernel", "dagmm_body"
-"""The functions that Python calls, and that other kernels do."""
+ENTRY, RUN, BODY = "dagmm_kernel", "dagmm_run", "dagmm_body"
+"""The functions that Python calls, that a team's threads do, and that other kernels do."""
 WRONG_ARGUMENT, OUT_OF_BOUNDS = -1, -2
 """What a kernel returns for a fault in dagmm itself."""
 
@@ -67,16 +67,22 @@ class Kernel:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
+        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_void_p)
         self._entry = signature(self._engine.get_function_address(ENTRY))
-        self.address = self._engine.get_function_address(BODY)
+        self.run_address, self.address = map(self._engine.get_function_address, (RUN, BODY))
 
-    def __call__(self, arguments: tuple[Any, ...]) -> int:
-        if (code := self._entry(arguments)) >= 0:
-            return code
-        if code == OUT_OF_BOUNDS:
-            raise IndexError("A kernel reached outside a buffer.")
+    def __call__(self, arguments: tuple[Any, ...], words: int | None = None) -> int:
+        """Run it, or with `words` only unpack its arguments to that address."""
+        return code if (code := self._entry(arguments, words)) >= 0 else outcome(code)
+
+
+def outcome(code: int) -> int:
+    """Return what a kernel has returned, unless that is a fault in dagmm itself."""
+    if code == OUT_OF_BOUNDS:
+        raise IndexError("A kernel reached outside a buffer.")
+    if code == WRONG_ARGUMENT:
         raise TypeError("A kernel was given an array of the wrong type.")
+    return code
 
 
 def _machine() -> Any:

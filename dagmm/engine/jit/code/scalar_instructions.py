@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from llvmlite import binding as llvm
 from llvmlite import ir
 
 from dagmm.engine.jit.code.vectors import DOUBLE, WORD
+
+_PAUSES = {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}
 
 
 def emit(builder: Any, name: str, values: list[Any]) -> Any:
@@ -22,12 +25,27 @@ def emit(builder: Any, name: str, values: list[Any]) -> Any:
             return builder.sitofp(*values, DOUBLE)
         case "int":  # a plain conversion of NaN, or of a huge float, would be undefined
             return _call(builder, "llvm.fptosi.sat.i64.f64", WORD, values)
+        case "peek":  # these three act on the int64 at an address, in one order for all threads
+            return builder.load_atomic(_word_at(builder, *values), "seq_cst", 8)
+        case "swap":
+            return builder.atomic_rmw("xchg", _word_at(builder, values[0]), values[1], "seq_cst")
+        case "swap_if":  # returns whether it held the first number, and so now holds the second
+            found = builder.cmpxchg(_word_at(builder, values[0]), *values[1:], "seq_cst")
+            return builder.extract_value(found, 1)
+        case "pause":  # lets the other thread of a core run on; returns its argument
+            if hint := _PAUSES.get(llvm.get_process_triple().split("-")[0]):
+                builder.asm(ir.FunctionType(ir.VoidType(), []), hint, "", [], True)
+            return values[0]
         case "call" | "call_int":  # the C function at an address, which returns a float or an int64
             address, *arguments = values
             result = DOUBLE if name == "call" else WORD
             kind = ir.FunctionType(result, [each.type for each in arguments])
             return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
     return _call(builder, name, DOUBLE, values)
+
+
+def _word_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, WORD.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, values: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Conversions between single floats and integers, and calls of C functions.
+"""Conversions between single floats and integers, calls of C functions, and atomic accesses.
 
 `scalar_instructions` lists their names.
 """

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any, Literal, NamedTuple
 
 from dagmm.compiler import TILE
@@ -89,12 +92,40 @@ class Integer:
 Size = int | Integer
 
 
+@dataclass(frozen=True)
+class Lanes:
+    """An integer for each lane of a register. As an index, it gathers and scatters."""
+
+    each: tuple[Size, ...]
+
+    def __add__(self, other: Index) -> Lanes:
+        others = other.each if isinstance(other, Lanes) else (other,) * len(self.each)
+        return Lanes(tuple(a + b for a, b in zip(self.each, others, strict=True)))
+
+    __radd__ = __add__
+
+    def __mul__(self, other: Size) -> Lanes:
+        return Lanes(tuple(own * other for own in self.each))
+
+    __rmul__ = __mul__
+
+    def __ge__(self, other: Size) -> Integer:
+        return self.mask(lambda own: own >= other)
+
+    def mask(self, holds: Callable[[Any], Integer]) -> Integer:
+        """Return a bit for each lane, set where its integer passes a test."""
+        return reduce(or_, (holds(own) << lane for lane, own in enumerate(self.each)))
+
+
+Index = Size | Lanes
+
+
 @dataclass(frozen=True, eq=False)
 class Number:
-    """`width` weights side by side in registers. One of width 1 is repeated to meet a wider one.
+    """`width` weights side by side in registers. A narrower number is repeated to meet a wider one.
 
     `*` and `+` multiply and add the weights, whichever way their arithmetic holds them. An ordinary
-    float is a `SCALED` number, and only those of width 1 can be compared.
+    float is a `SCALED` number, and only those can be compared, which gives a bit for each weight.
     """
 
     operation: str
@@ -136,6 +167,10 @@ class Number:
         assert self.width % TILE == 0
         return Number("registers", (self,), self.arithmetic, TILE)
 
+    def register(self, number: int) -> Number:
+        """Return the weights in one of the registers that these fill."""
+        return Number("register", (self, number), self.arithmetic, TILE)
+
     def find(self, wanted: Number) -> Integer:
         """Return the place of the first weight that equals `wanted`, or 0. At most 64 are held."""
         return Integer("find", (self, wanted))
@@ -143,6 +178,11 @@ class Number:
     def above(self, other: Number) -> Integer:
         """Return a bit for each weight, set where it is the larger. Both have one plane."""
         return Integer("above", (self, other))
+
+    def where(self, lanes: Size, otherwise: Number) -> Number:
+        """Return these weights in the lanes whose bits are set, and the others elsewhere."""
+        width = max(self.width, otherwise.width)
+        return Number("where", (lanes, self, otherwise), self.arithmetic, width)
 
     def inverse(self) -> Number:
         return self._mapped("inverse", self.arithmetic)
@@ -174,7 +214,7 @@ class Number:
         return Number(operation, (self,), result, self.width)
 
     def _compared(self, operation: str, other: Number | float) -> Integer:
-        assert self.arithmetic is SCALED and self.width == 1
+        assert self.arithmetic is SCALED
         return Integer(operation, (self, other if isinstance(other, Number) else real(other)))
 
 
@@ -199,9 +239,14 @@ class Buffer(NamedTuple):
     bits: int = 64
     size: int | None = None
 
-    def load(self, index: Size, width: int = 1, stride: int = 1) -> Number:
-        """Return `width` numbers from `index` on. With stride 0, one is repeated."""
+    def load(self, index: Index, width: int = 1, stride: int = 1) -> Number:
+        """Return `width` numbers from `index` on. With stride 0, one is repeated.
+
+        From `Lanes` it returns each lane's first number, and with a width of 2 then their second.
+        """
         assert self.arithmetic
+        if isinstance(index, Lanes):
+            return Number("gather", (self, *index.each), self.arithmetic, width * len(index.each))
         return Number("load", (self, index, stride), self.arithmetic, width)
 
     def item(self, index: Size) -> Integer:
@@ -214,7 +259,7 @@ def spelt_out(node: Integer | Number | Statement) -> tuple[Any, ...]:
 
 
 class Statement(NamedTuple):
-    """A let, set, store, call, return, for, rolled, while or if. The last four have a body."""
+    """A let, set, store, scatter, call or return; or, with a body, a for, rolled, while or if."""
 
     operation: str
     operands: tuple[Any, ...]

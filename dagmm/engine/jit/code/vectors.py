@@ -57,12 +57,36 @@ class Vector:
         target = self.builder.bitcast(address, self.value.type.as_pointer())
         self.builder.store(self.value, target, align=8)
 
+    @classmethod
+    def gather(cls, builder: Any, addresses: list[Any], count: int) -> list[Vector]:
+        """Return a vector of the floats at these addresses, and for a `count` of 2 of the next."""
+        parts = [cls.load(builder, address, count, 1) for address in addresses]
+        if count == 1:
+            return [_joined(parts)]
+        return _interleaved(_joined(parts[::2]), _joined(parts[1::2]))
+
+    @staticmethod
+    def apart(vectors: list[Vector]) -> list[Vector]:
+        """Return what `gather` would have loaded from each address, to make these."""
+        lanes = range(vectors[0].length)
+        if len(vectors) == 1:
+            return [vectors[0].pick([lane]) for lane in lanes]
+        halves = _interleaved(*vectors)
+        return [halves[lane % 2].pick([lane & -2, lane | 1]) for lane in lanes]
+
+    def where(self, lanes: Any, otherwise: Vector) -> Vector:
+        """Return this in the lanes whose bits of an integer are set."""
+        bits = self.builder.trunc(lanes, ir.IntType(self.length))
+        chosen = self.builder.bitcast(bits, ir.VectorType(ir.IntType(1), self.length))
+        return self._new(self.builder.select(chosen, self.value, otherwise.value))
+
     def first(self) -> Any:
         return self.builder.extract_element(self.value, WORD(0))
 
-    def pick(self, lanes: Any) -> Vector:
+    def pick(self, lanes: Any, then: Vector | None = None) -> Vector:
+        """Return some lanes of this vector, whose count runs on into another."""
         mask = _mask(tuple(lanes))
-        return self._new(self.builder.shuffle_vector(self.value, self.value, mask))
+        return self._new(self.builder.shuffle_vector(self.value, (then or self).value, mask))
 
     def constant(self, number: float) -> Vector:
         return self.filled(self.builder, self.length, number)
@@ -133,3 +157,16 @@ class Vector:
 
     def _from_bits(self, bits: Any) -> Vector:
         return self._new(self.builder.bitcast(bits, self.value.type))
+
+
+def _joined(parts: list[Vector]) -> Vector:
+    if len(parts) == 1:
+        return parts[0]
+    left, right = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+    return left.pick(range(2 * left.length), right)
+
+
+def _interleaved(a: Vector, b: Vector) -> list[Vector]:
+    """Transpose each pair of lanes of two vectors, which takes one quick instruction a vector."""
+    pairs = [place + side for place in range(0, a.length, 2) for side in (0, a.length)]
+    return [a.pick([place + odd for place in pairs], b) for odd in (0, 1)]

@@ -19,11 +19,12 @@ from dagmm.engine.jit.code import (
     Builder,
     Function,
     Integer,
+    Lanes,
     Number,
     Size,
     real,
 )
-from dagmm.engine.jit.kernels.loops import WIDEST, View, contraction, storing, tiles
+from dagmm.engine.jit.kernels.loops import WIDEST, View, contraction, pairs, storing, tiles
 
 ROWS = 32  # four registers, which hide the latency of an exponential's series
 PITCH = ROWS + 8  # a power of two would crowd a column into a few sets of the cache
@@ -56,12 +57,19 @@ class _Tile:
         return self.parts + state * self.shape.parts + part
 
     @contextmanager
+    def by_eights(self) -> Iterator[tuple[Integer, Lanes]]:
+        """Loop over the tile's rows, a register at a time. Yield the place, and the rows."""
+        with self.code.loop("eight", 0, ROWS, TILE, rolled=True) as at:
+            rows = (self.first + (at + lane).at_most(self.filled - 1) for lane in range(TILE))
+            yield at, Lanes(tuple(self.code.let("row", row) for row in rows))
+
+    @contextmanager
     def each(self, *, with_parts: bool) -> Iterator[None]:
         """Loop over the tiles, working out the features and each part's log weight."""
         code, work, (states, parts, features, columns) = self.code, self.work, self.shape
-        values, centre, rows = code.numbers("values"), code.numbers("centre"), code.integer("rows")
+        values, centre, rows = code.numbers("values"), code.numbers("centre"), code.integer("stop")
         code.store(work, 0, real(1, ROWS))
-        with code.loop("tile", 0, rows, ROWS) as self.first:
+        with code.loop("tile", code.integer("first"), rows, ROWS) as self.first:
             self.filled = code.let("filled", (rows - self.first).at_most(ROWS))
             with code.loop("d", 0, columns) as d:
                 shift, at = code.let("shift", -centre.load(d)), self.first * columns + d
@@ -82,7 +90,7 @@ class _Tile:
                 ]
                 result = View(work, self.parts * ROWS, {_STATE: ROWS, _ROW: 1})
                 extents = {_STATE: states * parts, _FEATURE: features, _ROW: ROWS}
-                contraction(code, extents, [result], [operands], "add", storing(code))
+                contraction(code, extents, result, operands, "add", storing(code))
             yield
 
 
@@ -102,7 +110,7 @@ def _lowest(low: Number, logs: Number) -> Number:
 def evaluation(shape: Shape, target: Arithmetic) -> Function:
     """Build the kernel that gives each row's weights, scaled to a peak of one if `target` asks."""
     code = Builder()
-    tile, turned = _Tile(code, shape), code.space("turned", shape.states * PITCH, target)
+    tile, turned = _Tile(code, shape), code.space("turned", shape.states * ROWS, target)
     low = code.variable("low", real(0, ROWS))
     with tile.each(with_parts=True):
         lowered = (
@@ -110,8 +118,6 @@ def evaluation(shape: Shape, target: Arithmetic) -> Function:
         )
         if lowered:
             code.store(tile.work, ROWS, -lowered)
-            with code.loop("row", 0, tile.filled) as row:
-                code.store(code.numbers("shifts"), tile.first + row, tile.work.load(ROWS + row))
 
         def weight(state: Size, part: Size) -> Number:
             logs = tile.line(tile.part(state, part))
@@ -125,13 +131,14 @@ def evaluation(shape: Shape, target: Arithmetic) -> Function:
             if shape.parts > 1:
                 with code.loop("part", 1, shape.parts) as part:
                     code.set(total, total + weight(state, part))
-            code.store(turned, state * PITCH, total)
-        with code.loop("row", 0, tile.filled) as row:
-            origin = View(turned, row, {_STATE: PITCH})
-            goal = View(
-                code.numbers("weights", target), (tile.first + row) * shape.states, {_STATE: 1}
-            )
-            contraction(code, {_STATE: shape.states}, [goal], [[origin]], "add", storing(code))
+            for i in range(ROWS // TILE):
+                code.store(turned, (state + i * shape.states) * TILE, total.register(i))
+        with tile.by_eights() as (at, rows):
+            if lowered:
+                code.store(code.numbers("shifts"), rows, tile.work.load(ROWS + at, TILE))
+            for state, count in pairs(code, shape.states):
+                weights = turned.load(at * shape.states + state * TILE, count * TILE)
+                code.store(code.numbers("weights", target), rows * shape.states + state, weights)
     code.store(code.numbers("lowest"), 0, low.across("minimum"))
     return code.finish()
 
@@ -146,11 +153,13 @@ def summation(shape: Shape) -> Function:
     with code.loop("sum", 0, count) as place:
         code.store(sums, place * TILE, real(0, TILE))
     with tile.each(with_parts=parts > 1):
-        with code.when(tile.filled < ROWS), code.loop("state", 0, states) as state:
-            code.store(turned, state * PITCH, real(0, ROWS))
-        with code.loop("row", 0, tile.filled) as row, code.loop("state", 0, states) as state:
-            posterior = code.numbers("posterior").load((tile.first + row) * states + state)
-            code.store(turned, state * PITCH + row, posterior)
+        with tile.by_eights() as (at, rows):
+            inside = code.let("inside", (1 << (tile.filled - at).at_least(0)) - 1)
+            for state, width in pairs(code, states):
+                found = code.numbers("posterior").load(rows * states + state, width)
+                found = code.let("found", found.where(inside, real(0)))
+                for i in range(width):
+                    code.store(turned, (state + i) * PITCH + at, found.register(i))
         with code.loop("state", 0, states) as state:
             weight = code.let("weight", turned.load(state * PITCH, ROWS))
             if parts > 1:

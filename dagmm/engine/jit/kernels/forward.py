@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
+from functools import reduce
 from math import inf
 from operator import add
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 from dagmm.compiler import Plan, Tensor, needed_steps
 from dagmm.engine.jit.code import LOGS, SCALED, WIDE, Arithmetic, Buffer, Integer, Number, real
 from dagmm.engine.jit.kernels import trellis
+from dagmm.engine.jit.kernels.abreast import walk_for
 from dagmm.engine.jit.kernels.frame import Blueprint
-from dagmm.engine.jit.kernels.loops import View, storing
+from dagmm.engine.jit.kernels.loops import View
 from dagmm.engine.jit.kernels.trace import record_end
 from dagmm.engine.jit.kernels.walk import Walk
 from dagmm.support.limbs import FAR
@@ -48,43 +49,45 @@ def early_slots(plan: Plan) -> list[int]:
 
 def forward(blueprint: Blueprint) -> Walk:
     """Build the kernel that scores each piece, and keeps its messages if the query goes back."""
-    walk = Walk(blueprint, on_lattice=False)
+    walk = walk_for(blueprint, on_lattice=False)
     plan, code = walk.plan, walk.code
     watched = guarded(plan) if walk.arithmetic is SCALED else None
-    with walk.groups():
-        with walk.each_piece(at_end=False):
-            walk.copy(walk.view(plan.incoming), walk.message("start", plan.incoming.axes))
-            code.store(_scales(walk), walk.row.lane, real(0))
-        with walk.rows(backwards=False):
-            if plan.inside:
-                walk.then(partial(_cross, walk))
-                if plan.crossed == watched:
-                    walk.then(partial(_guard, walk, plan.crossed))
-            for step in () if walk.swaps else plan.steps:
-                walk.run([step])
-                if step.result == watched:
-                    walk.then(partial(_guard, walk, step.result))
-            walk.then(partial(_finish_row, walk))
-        with walk.each_piece(at_end=True):
-            with code.when(walk.ends_sequence):
-                for step in plan.closing:
-                    walk.contract(step)
-                _add_to_scale(walk, _level(walk, walk.fold([plan.closing[-1].result], "add")))
-                if blueprint.records:
-                    record_end(walk)
-            with code.otherwise():
-                _carry(walk, walk.message("message", ()))
-            code.store(code.numbers("scores"), walk.row.piece, _scales(walk).load(walk.row.lane))
+
+    def begin() -> None:
+        walk.copy(walk.view(plan.incoming), walk.message("start", plan.incoming.axes))
+        code.store(_scales(walk), walk.row.lane, real(0, walk.width))
+
+    def row() -> None:
+        if plan.inside:
+            _cross(walk)
+            if plan.crossed == watched:
+                _guard(walk, plan.crossed)
+        for step in () if walk.swaps else plan.steps:
+            walk.contract(step)
+            if step.result == watched:
+                _guard(walk, step.result)
+        _finish_row(walk)
+
+    def end() -> None:
+        with code.when(ends := code.let("ends", walk.ends_sequence)):
+            for step in plan.closing:
+                walk.contract(step)
+            total = walk.only(ends, walk.fold([plan.closing[-1].result], "add"), walk.one)
+            code.add_to(_scales(walk), walk.row.lane, _level(walk, total))
+            if blueprint.records:
+                record_end(walk)
+        with code.when(code.integer("joined")):
+            _carry(walk, walk.message("message", ()))
+        scores = _scales(walk).load(walk.row.lane, walk.width)
+        code.store(code.numbers("scores"), walk.row.piece, scores)
+
+    walk.over_rows(begin, row, end)
     return walk
 
 
 def _scales(walk: Walk) -> Buffer:
     """Return the log of what has been divided out of each lane's message."""
     return Buffer("scales", SCALED, size=walk.blueprint.lanes)
-
-
-def _add_to_scale(walk: Walk, growth: Number) -> None:
-    walk.code.store(_scales(walk), walk.row.lane, _scales(walk).load(walk.row.lane) + growth)
 
 
 def _carry(walk: Walk, target: View) -> None:
@@ -105,9 +108,10 @@ def _cross(walk: Walk) -> None:
 def _guard(walk: Walk, tensor: Tensor) -> None:
     """Give up if a state is near underflow, or is zero where underflow could have made it so."""
     code = walk.code
-    with code.when(walk.fold([tensor], "minimum") < SCALED.TRUSTED):
+    low = code.let("low", walk.live(walk.fold([tensor], "minimum") < SCALED.TRUSTED))
+    with code.when(low, rarely=True):
         faint = walk.fold([tensor], "minimum", Number.positive) < SCALED.TRUSTED
-        code.fail_if(faint | (walk.row.since >= code.integer("exact_zeros")), UNDERFLOW)
+        code.fail_if(low & (faint | (walk.row.since >= code.integer("exact_zeros"))), UNDERFLOW)
 
 
 def _level(walk: Walk, size: Number) -> Number:
@@ -121,16 +125,14 @@ def _level(walk: Walk, size: Number) -> Number:
 def _finish_row(walk: Walk) -> None:
     """Rescale the outgoing message if it has drifted, write what is wanted, and carry it on."""
     query, plan, code = walk.blueprint.query, walk.plan, walk.code
-    assert isinstance(walk.step, Integer)
     # Only plain numbers can underflow. The others are rescaled to keep their digits.
     unchecked = _UNCHECKED_CROSSINGS if plan.inside else _UNCHECKED_ROWS
     mask = 0 if query.kind == "filter" else unchecked.get(walk.arithmetic, 0)
-    due: Any = ~(walk.step & mask) if mask else True
-    entries = walk.row.entries if walk.arithmetic.shifted else ()
-    shifts = [code.numbers(f"shifts{slot}").load(entry) for slot, entry in enumerate(entries)]
+    due: Any = ~(walk.row.step & mask) if mask else True
+    shifts = [walk.shift(slot) for slot in range(len(plan.slots) * walk.arithmetic.shifted)]
     if plan.inside and walk.arithmetic.shifted:
         shifts.append(code.numbers("arc_shifts").load(walk.row.number))
-    growth = code.variable("growth", reduce(add, shifts or [real(0)]))
+    growth = code.variable("growth", reduce(add, shifts or [real(0, walk.width)]))
     outgoing = walk.view(plan.outgoing)
     with code.when(due):
         mass = _rescale(walk, growth)
@@ -139,7 +141,7 @@ def _finish_row(walk: Walk) -> None:
                 _write_filtered(walk, mass)
         if plan.inside and walk.arithmetic is WIDE:
             _carry(walk, outgoing)
-    _add_to_scale(walk, growth)
+    code.add_to(_scales(walk), walk.row.lane, growth)
     if not plan.inside:  # or else it is in place already
         _carry(walk, walk.view(plan.incoming))
         outgoing = walk.view(plan.incoming)._replace(strides=outgoing.strides)
@@ -150,18 +152,18 @@ def _finish_row(walk: Walk) -> None:
 def _rescale(walk: Walk, growth: Number) -> Number:
     """Add what is divided out of the message to `growth`, and return the size that is left."""
     query, code, outgoing = walk.blueprint.query, walk.code, walk.view(walk.plan.outgoing)
-    size = walk.fold([walk.plan.outgoing], "add" if query.kind == "filter" else "maximum")
-    with code.when(True if query.increments else drifted(size)):
+    size = walk.total([walk.plan.outgoing], "add" if query.kind == "filter" else "maximum")
+    with code.when(True if query.increments else drifted(walk, size), rarely=True):
         if walk.arithmetic is SCALED:
-            code.fail_if(~(size >= SCALED.LOWEST_PEAK), UNDERFLOW)
+            code.fail_if(walk.not_all(size >= SCALED.LOWEST_PEAK), UNDERFLOW)
         level = _level(walk, size)
         code.set(growth, growth + level)
         if query.increments:
             exact = size if query.limbs > 1 else growth
             with code.when(code.integer("writes")):
                 code.store(code.numbers("increments", exact.arithmetic), walk.row.number, exact)
-        with code.when(level > -inf):
-            inverse = code.let("inverse", size.inverse())
+        with code.when(possible := level > -inf):
+            inverse = code.let("inverse", walk.only(possible, size.inverse(), walk.one))
             walk.copy(outgoing, outgoing, lambda weights: weights * inverse)
         code.set(size, walk.one)
     return size
@@ -179,10 +181,10 @@ def _write_filtered(walk: Walk, mass: Number) -> None:
     for i, step in enumerate(walk.blueprint.marginals):
         output = code.numbers(f"out{i}", walk.arithmetic if in_limbs else SCALED)
         result = walk.whole(output, walk.row.number, step.result.axes)
-        walk.emit(result, [walk.view(walk.plan.outgoing)], write=storing(code, shown))
+        walk.output(result, [walk.view(walk.plan.outgoing)], shown)
 
 
-def drifted(size: Number) -> Integer:
+def drifted(walk: Walk, size: Number) -> Integer:
     """Return whether a message of this size must be rescaled."""
     (low, high), magnitude = size.arithmetic.STEADY, size.magnitude()
-    return ~((magnitude > low) & (magnitude < high))
+    return walk.not_all((magnitude > low) & (magnitude < high))

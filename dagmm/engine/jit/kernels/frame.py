@@ -11,11 +11,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from dagmm.compiler import TILE, Axis, Contraction, Plan, Scope, Tensor
 from dagmm.compiler.trellis.tiling import WIDE_TILE
-from dagmm.engine.jit.code import LOGS, Arithmetic, Buffer, Builder, Integer, Number, Size, constant
+from dagmm.engine.jit.code import (
+    LOGS,
+    Arithmetic,
+    Buffer,
+    Builder,
+    Index,
+    Integer,
+    Number,
+    Size,
+    constant,
+)
 from dagmm.engine.jit.code.tree import Combine
 from dagmm.engine.jit.kernels import loops
 from dagmm.engine.jit.kernels.loops import View, Write, storing
@@ -35,6 +45,7 @@ class Blueprint(NamedTuple):
     Attributes:
         sparse: the contractions that skip a table's zeros.
         lanes: how many pieces advance together.
+        abreast: whether those share each register, or else take turns.
         any_size: whether the variables' sizes are arguments. Such a kernel is slower, but every
             model with the same formula shares it.
         adds: whether a decoding's trellis has nodes that add their arcs up.
@@ -50,6 +61,7 @@ class Blueprint(NamedTuple):
     sparse: frozenset[Contraction]
     arithmetic: Arithmetic
     lanes: int
+    abreast: bool = False
     any_size: bool = False
     adds: bool = False
     labelled: Scope = ()
@@ -74,7 +86,7 @@ class Needs:
 
 
 class Row(NamedTuple):
-    """The row that a lane is at.
+    """The row that a lane is at. For lanes that are abreast, most of these are `Lanes`.
 
     Attributes:
         step: its place in its piece.
@@ -86,15 +98,15 @@ class Row(NamedTuple):
     """
 
     lane: Size
-    piece: Size
+    piece: Any
     step: Size
-    number: Integer
-    since: Integer
-    entries: Sequence[Size]
+    number: Any
+    since: Any
+    entries: Sequence[Any]
     lows: dict[Axis, Size]
     spans: dict[Axis, Size]
-    before: Size
-    after: Size
+    before: Any
+    after: Any
 
 
 class Frame:
@@ -158,11 +170,11 @@ class Frame:
         """Return the space that one lane's tensor takes, in whole tiles."""
         return _tiles(self.capacity(axes)) * TILE + self._padding
 
-    def compact(self, buffer: Buffer, base: Size, axes: Scope) -> View:
+    def compact(self, buffer: Buffer, base: Index, axes: Scope) -> View:
         """View a buffer that holds only the states that this row allows."""
         return View(buffer, base, _strides(self.extents(axes)))
 
-    def whole(self, buffer: Buffer, index: Size, axes: Scope) -> View:
+    def whole(self, buffer: Buffer, index: Index, axes: Scope) -> View:
         """View one of a buffer's equal parts, each of which holds every state."""
         strides = _strides({axis: self.sizes[axis.name] for axis in axes})
         skipped = (self.row.lows.get(axis, 0) * strides[axis] for axis in axes)
@@ -204,7 +216,7 @@ class Frame:
 
     def message(self, name: str, axes: Scope) -> View:
         """View this piece's message in a buffer. Whole sequences share one."""
-        base = self.code.integer("joined") * self.row.piece * self.capacity(self.plan.interface)
+        base = self.row.piece * self.code.integer("joined") * self.capacity(self.plan.interface)
         return self.compact(self.numbers(name), base, axes)
 
     def operands(self, step: Contraction) -> list[View]:
@@ -221,7 +233,7 @@ class Frame:
         """Add a contraction of views, over whatever axes they have."""
         extents = self.extents(axis for view in (*operands, result) for axis in view.strides)
         write = write or storing(self.code)
-        loops.contraction(self.code, extents, [result], [operands], combine, write, convert)
+        loops.contraction(self.code, extents, result, operands, combine, write, convert)
 
     def copy(
         self, target: View, origin: View, convert: Callable[[Number], Number] = lambda value: value
@@ -229,6 +241,17 @@ class Frame:
         """Copy a message, naming its axes as `origin` does."""
         renamed = self.compact(target.buffer, target.base, tuple(origin.strides))
         self.emit(renamed, [origin], write=storing(self.code, convert))
+
+    def output(
+        self,
+        result: View,
+        operands: Sequence[View],
+        convert: Callable[[Number], Number],
+        adds: bool = False,
+    ) -> None:
+        """Write a row's contraction outside the kernel, or add it to what is there."""
+        put = self.code.add_to if adds else self.code.store
+        self.emit(result, operands, "add", lambda view, at, x: put(view.buffer, at, convert(x)))
 
     def fold(
         self,
@@ -242,7 +265,7 @@ class Frame:
         def keep(view: View, index: Size, value: Number) -> None:
             found.append(self.code.variable("total", value))
 
-        self.emit(views[0]._replace(strides={}), views, combine, keep, convert)
+        self.emit(self.compact(views[0].buffer, 0, ()), views, combine, keep, convert)
         return found[0]
 
     def contract(self, step: Contraction) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dagmm.compiler import TILE, Axis
 from dagmm.engine.jit.code import Buffer, Builder, Number, Size, constant
@@ -16,14 +16,18 @@ from dagmm.engine.jit.code.tree import Combine
 
 WIDEST = 64
 """The most numbers in a vector loop's tile: eight registers, which hide any latency."""
+_FEWEST_SIDES = 3  # with fewer, loading a vector takes longer than its multiplications
 _UNROLLED = 256  # products; LLVM would take minutes to unroll a chain of larger contractions
 
 
 class View(NamedTuple):
-    """Where a tensor's numbers are: a buffer, a first index, and each axis's stride."""
+    """Where a tensor's numbers are: a buffer, a first index, and each axis's stride.
+
+    The index is `Lanes` if each lane's numbers lie apart, where a contraction cannot reach them.
+    """
 
     buffer: Buffer
-    base: Size
+    base: Any
     strides: Mapping[Axis, Size]
 
 
@@ -34,7 +38,7 @@ class Loop(NamedTuple):
     strides: tuple[Size, ...]
 
 
-Write = Callable[[View, Size, Number], None]
+Write = Callable[[View, Any, Number], None]
 """Adds the statements that put a finished value at an index of a view."""
 Products = Callable[[Sequence[Size], int], list[Number]]
 """From an index for each view and a width: each side's product of operands there."""
@@ -48,44 +52,59 @@ def storing(code: Builder, convert: Callable[[Number], Number] = lambda value: v
 def contraction(
     code: Builder,
     extents: Mapping[Axis, Size],
-    results: Sequence[View],
-    operands: Sequence[Sequence[View]],
+    result: View,
+    operands: Sequence[View],
     combine: Combine,
     write: Write,
     convert: Callable[[Number], Number] = lambda product: product,
 ) -> None:
-    """Add `result = combine(convert(product of operands))`, over the axes that the result lacks.
-
-    Several results, each with its own operands in the same layout, are worked out side by side,
-    so that what they share is loaded once.
-    """
-    views = [results[0], *operands[0]]
-    kept = _loops(extents, views, list(results[0].strides))
-    reduced = _loops(extents, views, [axis for axis in extents if axis not in results[0].strides])
+    """Add `result = combine(convert(product of operands))`, over the axes that the result lacks."""
+    views = [result, *operands]
+    kept = _loops(extents, views, list(result.strides))
+    reduced = _loops(extents, views, [axis for axis in extents if axis not in result.strides])
     # Vectors run along the result's last axis, unless only an eliminated one is contiguous.
     across = bool(reduced) and _contiguous(reduced[-1]) and not (kept and _contiguous(kept[-1]))
     inner = reduced if across else kept
     fixed = inner and (isinstance(inner[-1].extent, int) or _contiguous(inner[-1]))
     vector = inner.pop() if fixed else Loop(1, (1,) * len(views))
-    arithmetic = operands[0][0].buffer.arithmetic
+    arithmetic = operands[0].buffer.arithmetic
     planes = len(arithmetic.zero) if arithmetic else 1
-    widest = min(WIDEST, max(target().register_floats // (planes * len(results)) // 4 * 4, 2))
+    room = target().register_floats // planes
+    widest, most = min(WIDEST, max(room // 4 * 4, 2)), 1
+    if reduced and kept and not across:
+        widest, most = _block(kept[-1], vector, widest, room)
+    beside = kept.pop() if most > 1 else Loop(1, (0,) * len(views))
 
-    def products(at: Sequence[Size], width: int) -> list[Number]:
-        return [convert(_product(own, at[1:], vector.strides[1:], width)) for own in operands]
+    def product(at: Sequence[Size], width: int) -> Number:
+        return convert(_product(operands, at[1:], vector.strides[1:], width))
 
-    def finish(at: Sequence[Size], values: Sequence[Number]) -> None:
-        for result, value in zip(results, values, strict=True):
-            write(result, result.base + at[0], value)
+    def products(sides: int, at: Sequence[Size], width: int) -> list[Number]:
+        return [product(moved(at, beside, side), width) for side in range(sides)]
 
     large = prod(x for x in extents.values() if isinstance(x, int)) > _UNROLLED
     with nest(code, kept, [0] * len(views), rolled=large) as outer:
         if across:
-            finish(outer, _fold(code, reduced, vector, widest, outer, combine, products))
+            total = _fold(code, reduced, vector, widest, outer, combine, product)
+            write(result, result.base + outer[0], total)
             return
-        for at, width in _tiles(code, vector, widest, outer):
-            chains = 1 if len(results) > 1 else _chains(width * planes)
-            finish(at, _accumulate(code, reduced, at, combine, width, chains, products))
+        for corner, sides in _tiles(code, beside, most, outer):
+            for at, width in _tiles(code, vector, widest, corner):
+                chains, own = _chains(sides * width * planes), partial(products, sides)
+                totals = _accumulate(code, reduced, at, combine, width, chains, own)
+                for side, total in enumerate(totals):
+                    write(result, result.base + moved(at, beside, side)[0], total)
+
+
+def _block(beside: Loop, vector: Loop, widest: int, room: int) -> tuple[int, int]:
+    """Return a tile's width, and how many turns of another loop to sum side by side with it.
+
+    They share their loads. The turns are dealt evenly, so that few are left over.
+    """
+    if not (isinstance(beside.extent, int) and isinstance(vector.extent, int)):
+        return widest, 1
+    width = min(vector.extent, max(room // _FEWEST_SIDES // TILE, 1) * TILE)
+    most = max(room // (TILE * (width // TILE + (width % TILE).bit_count())), 1)
+    return width, -(-beside.extent // -(-beside.extent // most))
 
 
 def _product(
@@ -120,25 +139,20 @@ def _fold(
     widest: int,
     at: Sequence[Size],
     combine: Combine,
-    products: Products,
-) -> list[Number]:
-    """Reduce over `loops` and along the vector itself, to one number for each side."""
+    product: Callable[[Sequence[Size], int], Number],
+) -> Number:
+    """Reduce over `loops` and along the vector itself, to one number."""
     if not loops and isinstance(vector.extent, int) and vector.extent <= widest:
-        return [code.let("folded", x.across(combine)) for x in products(at, vector.extent)]
+        return code.let("folded", product(at, vector.extent).across(combine))
     # Whole tiles are folded lane by lane, and their lanes only at the end.
     full = _full_width(vector.extent, widest)
-    sums, lanes = (
-        [code.variable("sum", _identity(combine, x)) for x in products(at, n)] for n in (1, full)
-    )
+    rest, lanes = (code.variable("sum", _identity(combine, product(at, n))) for n in (1, full))
     with nest(code, loops, at) as middle:
         for index, width in _tiles(code, vector, widest, middle):
-            for i, value in enumerate(products(index, width)):
-                total, own = (
-                    (lanes[i], value) if width == full else (sums[i], value.across(combine))
-                )
-                code.set(total, total.combined(combine, own))
-    pairs = zip(sums, lanes, strict=True)
-    return [code.let("folded", x.combined(combine, own.across(combine))) for x, own in pairs]
+            value = product(index, width)
+            total, own = (lanes, value) if width == full else (rest, value.across(combine))
+            code.set(total, total.combined(combine, own))
+    return code.let("folded", rest.combined(combine, lanes.across(combine)))
 
 
 def _accumulate(
@@ -240,6 +254,11 @@ def tiles(
             yield counter, 1
     elif extent % widest:
         yield whole, extent % widest
+
+
+def pairs(code: Builder, extent: int) -> Iterator[tuple[Size, int]]:
+    """Cover a range as `tiles` does, by the two numbers at a time that lanes gather and scatter."""
+    return tiles(code, extent, 2)
 
 
 def _full_width(extent: Size, widest: int, unknown: int = TILE) -> int:

@@ -47,7 +47,11 @@ def trace(blueprint: Blueprint) -> Walk:
         for i, axis in enumerate(axes):
             code.store(held, walk.row.piece * len(axes) + i, states[axis])
 
-    def trace_row() -> None:
+    def row() -> None:
+        if plan.inside and any(plan.crossed in s.operands for s in (*recomputed, *steps)):
+            trellis.cross(walk)
+        for step in recomputed:
+            walk.contract(step)
         for i, axis in enumerate(plan.interface):
             code.set(states[axis], held.item(walk.row.piece * len(plan.interface) + i))
         choose(steps, 0)
@@ -62,8 +66,8 @@ def trace(blueprint: Blueprint) -> Walk:
                 code.store(code.integers(f"out{i}"), walk.row.number, label)
         hold(plan.incoming.axes)
 
-    with walk.groups():
-        with walk.each_piece(at_end=True), code.when(walk.ends_sequence):
+    def begin() -> None:
+        with code.when(walk.ends_sequence):
             if blueprint.records:
                 for axis, place in _final_places(walk).items():
                     code.set(states[axis], code.integers("finals").item(place))
@@ -72,11 +76,8 @@ def trace(blueprint: Blueprint) -> Walk:
                     walk.contract(step)
                 choose(closing, draws - len(closing))
             hold(plan.interface)
-        with walk.rows(backwards=True):
-            if plan.inside and any(plan.crossed in s.operands for s in (*recomputed, *steps)):
-                walk.then(partial(trellis.cross, walk))
-            walk.run(recomputed)
-            walk.then(trace_row)
+
+    walk.over_rows(begin, row, lambda: None)
     return walk
 
 

@@ -1,100 +1,125 @@
 """How a kernel walks the rows.
 
-It advances several pieces in step, one in each lane. That hides the latency of small messages, and
-lets a large table be read once for several lanes.
+It advances several pieces in step, one in each lane, which hides the latency of small messages.
+Here the lanes take turns, and vectors run along the states. `abreast` has the other way.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial, reduce
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import reduce
 from operator import and_
 
 from dagmm.compiler import TILE, Axis, Contraction, Tensor
-from dagmm.engine.jit.code import Integer, Size
-from dagmm.engine.jit.kernels import loops
-from dagmm.engine.jit.kernels.frame import COMBINE, Blueprint, Frame, Row
-from dagmm.engine.jit.kernels.loops import View, storing
+from dagmm.engine.jit.code import Integer, Number, Size
+from dagmm.engine.jit.code.tree import Combine
+from dagmm.engine.jit.kernels.frame import Blueprint, Frame, Row
+from dagmm.engine.jit.kernels.loops import View
 
-LANE = Axis("", None)
-
-_SHARED_ENTRIES = 1024  # from 8 kB, loading a table takes longer than multiplying by it
-_SIDES = 4  # lanes whose partial sums fit in the registers together
+Work = Callable[[], None]
 
 
 class Walk(Frame):
-    """A frame that moves over a block's pieces, which come longest first."""
+    """A frame that moves over a block's pieces, which come longest first.
 
+    Attributes:
+        width: how many lanes a number such as a message's sum has. A comparison has as many bits.
+    """
+
+    width = 1
     group: Integer
-    filled: Size
-    active: Size
-    step: Size
 
     def __init__(self, blueprint: Blueprint, *, on_lattice: bool) -> None:
         super().__init__(blueprint, on_lattice=on_lattice)
         self._firsts, self._lengths = self.code.integers("firsts"), self.code.integers("lengths")
-        self._pending: list[Callable[[], None]] = []
+
+    def over_rows(self, begin: Work, row: Work, end: Work, reads: Collection[Tensor] = ()) -> None:
+        """Add the whole pass: forwards, or on a lattice backwards.
+
+        Args:
+            begin, end: the work before a piece's first step, and after its last.
+            reads: the tensors that a row needs, of those that the lattice holds.
+        """
+        code, lanes, pieces = self.code, self.blueprint.lanes, self.code.integer("stop")
+        with code.loop("group", code.integer("first"), pieces, lanes) as self.group:
+            filled = code.let("filled", (pieces - self.group).at_most(lanes)) if lanes > 1 else 1
+            self._walk_group(filled, begin, row, end, reads)
 
     @property
     def ends_sequence(self) -> Integer:
-        return ~(self.code.integer("unfinished") > self.row.piece)
+        return self.live(self.row.piece >= self.code.integer("unfinished"))
 
-    @contextmanager
-    def groups(self) -> Iterator[None]:
-        """Loop over the pieces, a group of lanes at a time."""
-        code, lanes, pieces = self.code, self.blueprint.lanes, self.code.integer("number")
-        with code.loop("group", 0, pieces, lanes) as self.group:
-            self.filled = (
-                code.let("filled", (pieces - self.group).at_most(lanes)) if lanes > 1 else 1
-            )
-            yield
+    def live(self, holds: Integer) -> Integer:
+        """Return a condition's bits for the lanes that are at work."""
+        return holds
 
-    @contextmanager
-    def each_piece(self, *, at_end: bool) -> Iterator[None]:
-        """Loop over a group's pieces, at their first rows or their last."""
-        with self._lanes(self.filled) as lane:
+    def only(self, lanes: Integer | None, number: Number, otherwise: Number) -> Number:
+        """Return a number in the lanes that passed a `when`, by default all those at work."""
+        return number
+
+    def total(self, tensors: Sequence[Tensor], combine: Combine) -> Number:
+        """Return a variable with what `fold` does, which is one in a lane that is not at work."""
+        return self.code.variable("total", self.only(None, self.fold(tensors, combine), self.one))
+
+    def not_all(self, holds: Integer) -> Integer:
+        return ~holds.equals(2**self.width - 1) if self.width > 1 else ~holds
+
+    def shift(self, slot: int) -> Number:
+        """Return the log of what has been divided out of the row's weights in a slot."""
+        return self.code.numbers(f"shifts{slot}").load(self.row.entries[slot])
+
+    def marginal(
+        self,
+        result: View,
+        share: View,
+        step: Contraction,
+        convert: Callable[[Number], Number],
+        adds: bool = False,
+    ) -> None:
+        """Write a contraction times `share` outside the kernel, or add it to what is there."""
+        self.output(result, [share, *self.operands(step)], convert, adds)
+
+    def _walk_group(
+        self, filled: Size, begin: Work, row: Work, end: Work, reads: Collection[Tensor]
+    ) -> None:
+        self._each_piece(filled, begin, at_end=self.on_lattice)
+        with self._steps(filled) as (active, step), self._lanes(active) as lane:
+            self._move_to(lane, step)
+            self._by_gaps(row)
+        self._each_piece(filled, end, at_end=not self.on_lattice)
+
+    def _by_gaps(self, work: Work) -> None:
+        """Add a row's work. Where axes may open at gaps, rows with none get code of their own."""
+        if spans := (row := self.row).spans:
+            with self.code.when(reduce(and_, (span.equals(1) for span in spans.values()))):  # type: ignore[union-attr]
+                self.row = row._replace(spans=dict.fromkeys(spans, 1))
+                work()
+            self.row = row
+        with self.code.otherwise() if spans else nullcontext():
+            work()
+
+    def _each_piece(self, filled: Size, work: Work, *, at_end: bool) -> None:
+        """Do some work for each of a group's pieces, at its first row or its last."""
+        with self._lanes(filled) as lane:
             self._move_to(lane, self._lengths.item(self.group + lane) - 1 if at_end else 0)
-            yield
+            work()
 
     @contextmanager
-    def rows(self, *, backwards: bool) -> Iterator[None]:
-        """Loop over a group's steps. Use `then` and `run` for the work of each."""
-        code, longest = self.code, self._lengths.item(self.group)
-        self.active = active = (
-            1 if self.filled == 1 else code.counter("active", 1 if backwards else self.filled)
-        )
+    def _steps(self, filled: Size) -> Iterator[tuple[Size, Integer]]:
+        """Loop over a group's steps. Yield how many lanes have a row there, and the step."""
+        code, longest, backwards = self.code, self._lengths.item(self.group), self.on_lattice
+        active = 1 if filled == 1 else code.counter("active", 1 if backwards else filled)
         span = (longest - 1, -1, -1) if backwards else (0, longest, 1)
         with code.loop("step", *span) as step:
-            self.step = step
             if isinstance(active, Integer) and backwards:
-                following = self._lengths.item(self.group + active.at_most(self.filled - 1))
-                with code.as_long_as((active < self.filled) & (following > step)):
+                following = self._lengths.item(self.group + active.at_most(filled - 1))
+                with code.as_long_as((active < filled) & (following > step)):
                     code.set(active, active + 1)
             elif isinstance(active, Integer):
                 with code.as_long_as(step >= self._lengths.item(self.group + active - 1)):
                     code.set(active, active - 1)
-            yield
-            self._flush()
-
-    def then(self, work: Callable[[], None]) -> None:
-        """Add work for every active lane. Only tensors last from one such piece to the next."""
-        self._pending.append(work)
-
-    def run(self, steps: Iterable[Contraction]) -> None:
-        for step in steps:
-            if (slot := self._shared_slot(step)) is None:
-                self.then(partial(self.contract, step))
-            else:
-                self._flush()
-                self._side_by_side(step, slot)
-
-    def together(self, tensor: Tensor) -> View:
-        """View a tensor in all the lanes, along the axis `LANE`, once their work so far is done."""
-        self._flush()
-        self.row = self.row._replace(lane=0)
-        view = self.view(tensor)
-        return view._replace(strides={LANE: self.room(tensor.axes), **view.strides})
+            yield active, step
 
     @contextmanager
     def _lanes(self, count: Size) -> Iterator[Size]:
@@ -104,31 +129,14 @@ class Walk(Frame):
         with self.code.loop("lane", 0, count) as lane:
             yield lane
 
-    def _flush(self) -> None:
-        """Add the pending work, in one loop over the lanes."""
-        if not self._pending:
-            return
-        with self._lanes(self.active) as lane:
-            self._move_to(lane, self.step)
-            row = self.row
-            if row.spans:
-                with self.code.when(reduce(and_, (span.equals(1) for span in row.spans.values()))):  # type: ignore[union-attr]
-                    self._work(row._replace(spans=dict.fromkeys(row.spans, 1)))
-                with self.code.otherwise():
-                    self._work(row)
-            else:
-                self._work(row)
-        self._pending.clear()
-
-    def _work(self, row: Row) -> None:
-        self.row = row
-        for work in self._pending:
-            work()
-
     def _move_to(self, lane: Size, step: Size) -> None:
-        """Make `row` the one that a lane is at on this step."""
-        code, plan, piece = self.code, self.plan, self.group + lane
-        row = code.let("row", self._firsts.item(piece) + step)
+        piece = self.group + lane
+        self.row = self._row_of(lane, piece, self._firsts.item(piece), step)
+
+    def _row_of(self, lane: Size, piece: Integer, first: Integer, step: Size) -> Row:
+        """Return the row that a piece is at on this step."""
+        code, plan = self.code, self.plan
+        row = code.let("row", first + step)
         since = code.integer("joined").choose(row, step)
         entries = [
             row
@@ -145,7 +153,7 @@ class Walk(Frame):
             spans[axis] = code.let("span", (state >= 0).choose(1, plan.sizes[axis.name]))
         # The lattice starts with the first message, and then has each row's outgoing one.
         before, after = (self._kept(i) for i in (since.choose(row, 0), row + 1))
-        self.row = Row(lane, piece, step, row, since, entries, lows, spans, before, after)
+        return Row(lane, piece, step, row, since, entries, lows, spans, before, after)
 
     def _kept(self, message: Integer) -> Size:
         if not self.blueprint.query.two_way:
@@ -153,37 +161,3 @@ class Walk(Frame):
         if self.plan.narrowed:
             return self.code.let("place", self.code.integers("places").item(message))
         return self.code.let("place", TILE + message * self.size(self.plan.interface))  # type: ignore[type-var]
-
-    def _shared_slot(self, step: Contraction) -> int | None:
-        """Return the slot of a large table that several lanes of this step could share."""
-        plan, blueprint = self.plan, self.blueprint
-        slots = [self.slots[tensor] for tensor in step.operands if tensor in self.slots]
-        on_lattice = self.on_lattice and {plan.incoming, plan.outgoing} & {*step.operands}
-        if blueprint.lanes == 1 or len(slots) != 1 or on_lattice or step in blueprint.sparse:
-            return None
-        large = plan.size(plan.slots[slots[0]].axes) >= _SHARED_ENTRIES
-        plain = step.eliminated and set(plan.narrowed).isdisjoint(step.clique)
-        return slots[0] if large and plain and blueprint.slots[slots[0]] == "steady" else None
-
-    def _side_by_side(self, step: Contraction, slot: int) -> None:
-        """Contract several lanes in one loop, so that each load of the table serves them all."""
-        code, entries = self.code, self.code.integers(f"entries{slot}", 32)
-
-        def entry_of(lane: Integer) -> Integer:
-            return entries.item(self._firsts.item(self.group + lane) + self.step)
-
-        last = code.counter("last", -1)
-        with code.as_long_as(last + 1 < self.active):
-            code.set(last, last + 1)
-            lanes, entry = [code.let("lane", last)], code.let("entry", entry_of(last))
-            for _ in range(_SIDES - 1):  # a lane that cannot join repeats the one before it
-                following = (last + 1).at_most(self.active - 1)
-                code.set(last, entry_of(following).equals(entry).choose(following, last))
-                lanes.append(code.let("lane", last))
-            results, operands = [], []
-            for lane in lanes:
-                self.row = self.row._replace(lane=lane, entries=[entry] * len(self.slots))
-                results.append(self.view(step.result))
-                operands.append(self.operands(step))
-            extents, combine = self.extents(step.clique), COMBINE[step.operator]
-            loops.contraction(code, extents, results, operands, combine, storing(code))

@@ -1,0 +1,107 @@
+"""Share one call of a kernel among threads, for jobs of a few milliseconds.
+
+A Python thread takes about 0.1 ms to wake, and as long again whenever it must wait for the GIL. So
+here the helpers stay inside a kernel of their own, where they watch a board for parts to run. They
+leave once it has been empty for about a millisecond. The caller takes any part that they have not.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from dagmm.engine.jit.code import Builder, Function, Integer, Kernel, Size, compiled
+from dagmm.engine.jit.code.machine import outcome
+from dagmm.engine.jit.code.scalars import whole
+from dagmm.support.threads import in_background
+
+MOST_PARTS = 8  # each costs the caller several microseconds
+
+_SEAT_WORDS = 16  # two cache lines, so that threads do not contend for each other's seats
+_STATE, _RUN, _WORDS, _RESULT = range(4)
+_OPEN, _TAKEN, _DONE = range(1, 4)
+_PATIENCE = 2**16  # pauses, which take 10 to 40 ns each
+
+
+def together(kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
+    """Run a kernel on each tuple of arguments, and return the highest of their results."""
+    team = _team(os.getpid()) if len(parts) > 1 else None
+    if team is None or not team.turn.acquire(blocking=False):
+        return max(map(kernel, parts))
+    try:
+        return team.run(kernel, parts)
+    finally:
+        team.turn.release()
+
+
+class _Team:
+    """A board with a seat for each part, and the threads that watch it."""
+
+    def __init__(self) -> None:
+        self.turn, self._watch = threading.Lock(), compiled(_watching())
+        self._board = (ctypes.c_int64 * (_SEAT_WORDS * MOST_PARTS))()
+        self._address = ctypes.addressof(self._board)
+        self._helpers: dict[int, Any] = {}
+
+    def run(self, kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
+        board, size = self._board, 2 * len(parts[0])
+        first = ctypes.addressof(_held := (ctypes.c_int64 * (size * len(parts)))())
+        for seat, arguments in enumerate(parts):
+            if seat and ((helper := self._helpers.get(seat)) is None or helper.done()):
+                self._helpers[seat] = in_background(self._help, seat)
+            board[seat * _SEAT_WORDS + _RUN] = kernel.run_address
+            board[seat * _SEAT_WORDS + _WORDS] = words = first + 8 * size * seat
+            kernel(arguments, words)
+        self._watch((self._address, 0, len(parts)))
+        results = board[_RESULT : len(parts) * _SEAT_WORDS : _SEAT_WORDS]
+        outcome(min(results))
+        return max(results)
+
+    def _help(self, seat: int) -> None:
+        self._watch((self._address, seat, 0))
+
+
+@cache
+def _team(process: int) -> _Team:
+    """Return this process's team. A parent's helpers do not survive a fork."""
+    return _Team()
+
+
+@cache
+def _watching() -> Function:
+    """Build the kernel of both the caller, at seat 0, and the helpers. It knows of no Python."""
+    code = Builder()
+    board, own, parts = map(code.integer, ("board", "own", "parts"))
+
+    def at(seat: Size, field: int) -> Integer:
+        return board + (seat * _SEAT_WORDS + field) * 8
+
+    def run_if_open(seat: Size) -> Integer:
+        state, taken = at(seat, _STATE), code.counter("taken")
+        with code.when(whole("peek", state).equals(_OPEN)):
+            code.set(taken, whole("swap_if", state, _OPEN, _TAKEN))
+        with code.when(taken):
+            result = whole(
+                "call_int", whole("peek", at(seat, _RUN)), whole("peek", at(seat, _WORDS))
+            )
+            code.let("old", whole("swap", at(seat, _RESULT), result))
+            code.let("old", whole("swap", state, _DONE))
+        return taken
+
+    idle = code.counter("idle")
+    with code.when(own), code.as_long_as(idle < _PATIENCE):
+        code.set(idle, run_if_open(own).choose(0, whole("pause", idle) + 1))
+    with code.loop("seat", 0, parts, rolled=True) as seat:
+        code.let("old", whole("swap", at(seat, _STATE), _OPEN))
+    with code.loop("seat", 0, parts, rolled=True) as seat:
+        run_if_open(seat)
+    with (
+        code.loop("seat", 0, parts, rolled=True) as seat,
+        code.as_long_as(~whole("peek", at(seat, _STATE)).equals(_DONE)),
+    ):
+        code.let("waited", whole("pause", seat))
+    return code.finish()
