@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dagmm.data.tables.coding import encode, factorize
+from dagmm.data.tables.coding import as_ascii, encode, factorize
 from dagmm.data.tables.columns import Column
 from dagmm.errors import DataError
 from dagmm.families import Family
@@ -19,6 +19,7 @@ from dagmm.support.wording import listing
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
 _FEWEST_COUNTS = 10  # distinct values; fewer may well be codes, whatever their spread
+_STRANGER = 255  # in place of the code of a letter that has none, or none that fits in a byte
 PROBE = 1000
 """Rows tried first, so that millions of stray measurements are refused without being indexed."""
 
@@ -40,6 +41,10 @@ class Alphabet:
                 return array
         return np.fromiter(self.labels, object, len(self.labels))
 
+    @cached_property
+    def _by_letter(self) -> bytes:
+        return bytes(min(self.index.get(chr(point), _STRANGER), _STRANGER) for point in range(256))
+
     def already_coded(self, column: Column) -> bool:
         """Whether a column is its own codes, with no gap. Read unsigned, a negative one is huge."""
         unsigned = self._own_codes and type(column) is np.ndarray and _UNSIGNED.get(column.dtype)
@@ -47,6 +52,10 @@ class Alphabet:
 
     def encode(self, column: Column) -> tuple[Ints, list[Any]]:
         """Return codes, and the values that are no label, whose codes follow the labels'."""
+        if (letters := as_ascii(column)) and _STRANGER not in (
+            coded := letters.translate(self._by_letter)
+        ):
+            return np.frombuffer(coded, np.uint8).astype(np.int32), []
         others: dict[Hashable, int] = {}
 
         def code_of(value: Hashable) -> int:

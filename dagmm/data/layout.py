@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, bounds_of
 from dagmm.data.spacing import places_on_grid
 from dagmm.data.tables.coding import factorize, recode
 from dagmm.data.tables.columns import Column, as_column, as_floats, blocks, is_text
@@ -187,6 +187,10 @@ def key_column(table: Table, name: Hashable, argument: str) -> Column:
 
 def _cut(lengths: Any, rows: int) -> Ints:
     """Return the bounds of sequences of these lengths, which must cover the rows."""
+    if type(lengths) is np.ndarray and lengths.dtype.kind == "i" and lengths.ndim == 1:
+        bounds = bounds_of(lengths)
+        if bounds[-1] == rows and lengths.min() > 0 and lengths.max() <= rows:
+            return bounds
     try:
         counts = as_floats(as_column(lengths))
     except (TypeError, ValueError, AttributeError, OverflowError):
@@ -200,18 +204,17 @@ def _cut(lengths: Any, rows: int) -> Ints:
         )
     if (total := counts.clip(max=2**53).sum()) != rows:
         raise DataError(f"lengths add up to {total:.0f}, but the data has {rows} rows.")
-    bounds = np.zeros(len(counts) + 1, np.int64)
-    counts.astype(np.int64).cumsum(out=bounds[1:])
-    return bounds
+    return bounds_of(counts.astype(np.int64))
 
 
 def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any], Ints | None]:
     """Return bounds, ids and order. Only the first row of each run of an id is looked up."""
     rows = len(columns[0])
-    starts = np.append(0, reduce(np.union1d, map(_changes, columns)) + 1)
+    bounds = np.concatenate([[0], reduce(np.union1d, map(_changes, columns)) + 1, [rows]])
+    starts = bounds[:-1]
     coded = [factorize(_take(column, starts), many=True) for column in columns]
-    if len(coded) == 1 and np.array_equal(coded[0][0], np.arange(len(starts))):
-        return np.append(starts, rows), coded[0][1], None
+    if len(coded) == 1 and (coded[0][0] == np.arange(len(starts))).all():
+        return bounds, coded[0][1], None
     runs: Ints = np.zeros(len(starts), np.int64)
     for name, (codes, values) in zip(names, coded, strict=True):
         if codes.min() == MISSING:
@@ -225,7 +228,6 @@ def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any
     first_runs.sort()
     parts = [[*map(values.__getitem__, codes[first_runs].tolist())] for codes, values in coded]
     ids = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
-    bounds = np.append(starts, rows)
     if len(first_runs) == len(runs):
         return bounds, ids, None
     sequences = np.repeat(recode(runs, np.argsort(runs[first_runs])), np.diff(bounds))
@@ -244,7 +246,8 @@ def _changes(column: Column) -> Ints:
     text = column.to_arrow()
 
     def within(block: slice) -> Ints:
-        differs = pc.not_equal(text[1:][block], text[:-1][block]).fill_null(True)
+        differs = pc.not_equal(text[block.start + 1 : block.stop + 1], text[block])
+        differs = differs.fill_null(True) if differs.null_count else differs
         return pc.indices_nonzero(differs).to_numpy().astype(np.int64) + block.start
 
     return np.concatenate(parallel_map(within, blocks(len(text) - 1)))
@@ -288,6 +291,8 @@ def _check_index(layout: Layout) -> None:
 
 def _index_times(index: Any) -> Any:
     """Return the times in an index, or in its first level that has any. Otherwise None."""
+    if index.dtype.kind in "iu":
+        return None
     for level in map(index.get_level_values, range(index.nlevels)):
         level = getattr(level, "start_time", level)  # of periods
         if level.dtype.kind in "Mm":

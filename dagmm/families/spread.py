@@ -48,7 +48,8 @@ class Survey:
     @cached_property
     def highest_floor(self) -> float:
         """A quick bound on the floors that `spread` would find, from the columns' ranges."""
-        ranges = (np.fmax.reduce(self.values) - np.fmin.reduce(self.values)).tolist()
+        columns = self.values.T.copy()  # NumPy is slow to reduce down short rows
+        ranges = (np.fmax.reduce(columns, 1) - np.fmin.reduce(columns, 1)).tolist()
         if not all(2 / MAX_SIZE < each < MAX_SIZE for each in ranges):
             return np.inf
         return FLOOR_WITH_REPEATS * (max(ranges) / (2 * self.count)) ** 2

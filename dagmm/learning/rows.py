@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -31,7 +31,12 @@ def thinned(rows: Ints, most: int) -> Ints:
     """Return at most `most` of some rows, chosen at random but the same every time."""
     if len(rows) <= most:
         return rows
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+    return rows[_some(len(rows), most)]
+
+
+@lru_cache(maxsize=16)
+def _some(count: int, most: int) -> Ints:
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 class Positions:

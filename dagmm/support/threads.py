@@ -38,9 +38,8 @@ def thread_count() -> int:
         return int(setting)
     # These belong to other programs, so a value that makes no sense is not ours to refuse.
     # OpenMP's may be a list, with the outermost level first.
-    asked = (
-        re.match(r"\s*\+?0*([1-9]\d{0,8})", os.environ.get(name, "")) for name in _HOST_SETTINGS
-    )
+    settings = filter(None, map(os.environ.get, _HOST_SETTINGS))
+    asked = [re.match(r"\s*\+?0*([1-9]\d{0,8})", setting) for setting in settings]
     most = min([core_count(), *(int(number[1]) for number in asked if number)])
     return min([most, *_native_pools().limits()]) if most > 1 else 1
 

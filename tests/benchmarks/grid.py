@@ -14,7 +14,7 @@ import numpy as np
 
 from tests.benchmarks.contenders import PEERS, TASKS, dagmm_calls
 from tests.benchmarks.problems import random_problem
-from tests.benchmarks.timing import best_time, print_table
+from tests.benchmarks.timing import best_time, print_table, race
 
 STATES = (2, 4, 7, 16, 33, 64, 256)
 OUTPUTS = ("categorical", "letters", "gaussian", "full", "mixture")
@@ -79,7 +79,7 @@ def prefix_for(peer, task, problem):
     """Return the rows to time a peer on: fewer where all would take minutes and cost it no less."""
     if peer == "hmmlearn":
         prefix = problem.first_rows(PROBED_ROWS)
-        slow = best_time(PEERS[peer](prefix)[task], most_seconds=0.01)[1] > SLOW_SECONDS
+        slow = best_time(PEERS[peer](prefix)[task], 0, 0.01, 0)[1] > SLOW_SECONDS
         return prefix if slow else problem
     if peer == "pomegranate" and len(problem.lengths) == 1:
         return problem.first_rows(STEPPING_ROWS)
@@ -90,14 +90,14 @@ def prefix_for(peer, task, problem):
 
 def measure(problem, task):
     """Return each library's nanoseconds a row."""
-    ours = dagmm_calls(problem)[task]
-    times = {"dagmm": best_time(ours, SETTLING_SECONDS)[1] / len(problem.values)}
+    calls, rows = {}, {}
     for peer in PEERS:
         own = prefix_for(peer, task, problem)
-        theirs, seconds = best_time(PEERS[peer](own)[task])
-        check(task, peer, own, dagmm_calls(own)[task](), theirs)
-        times[peer] = seconds / len(own.values)
-    return {name: seconds * 1e9 for name, seconds in times.items()}
+        calls[peer], rows[peer] = PEERS[peer](own)[task], len(own.values) / 1e9
+        check(task, peer, own, dagmm_calls(own)[task](), calls[peer]())
+    best_time(ours := dagmm_calls(problem)[task], SETTLING_SECONDS, 1e-9, 0)
+    seconds, times = race(ours, calls, rows)
+    return {"dagmm": seconds * 1e9 / len(problem.values), **times}
 
 
 def speedup(record):

@@ -3,18 +3,43 @@
 from time import perf_counter
 
 LEAST_SECONDS, MOST_SECONDS, LEAST_RUNS = 0.1, 0.6, 3
+ROUNDS, TURN_SECONDS = 4, 0.04
+CONTENDING = 1.5  # times the fastest peer's first time; a slower one cannot catch up
 
 
-def best_time(call, warm_up=0, most_seconds=MOST_SECONDS):
+def timed(call, *arguments, **options):
+    """Return a call's result and its seconds. No benchmark reads the clock but through this."""
+    start = perf_counter()
+    return call(*arguments, **options), perf_counter() - start
+
+
+def best_time(call, warm_up=0, most_seconds=MOST_SECONDS, least_seconds=LEAST_SECONDS):
     """Return the result of a first call, which may compile, and the least time of later ones."""
-    start, result, times = perf_counter(), call(), []
-    while perf_counter() - start < warm_up:
-        call()
-    while sum(times) < (most_seconds if len(times) < LEAST_RUNS else LEAST_SECONDS):
-        start = perf_counter()
-        call()
-        times.append(perf_counter() - start)
+    (result, spent), times = timed(call), []
+    while spent < warm_up:
+        spent += timed(call)[1]
+    while sum(times) < (most_seconds if len(times) < LEAST_RUNS else least_seconds):
+        times.append(timed(call)[1])
     return result, min(times)
+
+
+def race(own, peers, sizes=None):
+    """Return the least time of a call, and of each of some others by name, over its size if given.
+
+    They take turns, since a shared machine's speed drifts by half within seconds.
+    """
+
+    def turn(call, size=1):
+        return best_time(call, 0, TURN_SECONDS, TURN_SECONDS)[1] / size
+
+    sizes, ours = sizes or dict.fromkeys(peers, 1), []
+    theirs = {name: turn(call, sizes[name]) for name, call in peers.items()}
+    close = [name for name in peers if theirs[name] <= CONTENDING * min(theirs.values())]
+    for _ in range(ROUNDS):
+        ours.append(turn(own))
+        for name in close:
+            theirs[name] = min(theirs[name], turn(peers[name], sizes[name]))
+    return min(ours), theirs
 
 
 def print_table(header, rows):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.data.tables.columns import Column, blocks, is_missing, is_series, is_text
+from dagmm.data.tables.columns import Column, Text, blocks, is_missing, is_series, is_text
 from dagmm.support.arrays import MISSING, Ints
 from dagmm.support.threads import parallel_map, thread_count
 
@@ -19,8 +19,8 @@ def encode(column: Column, code_of: Callable[[Hashable], int]) -> Ints:
     codes = np.empty(len(column), np.int32)
     parts = blocks(len(codes))
     factorize_block: Callable[[Any], tuple[Ints, list[Any]]] = _factorize
-    if is_text(column) and not column.implementation.is_polars():  # which would copy it
-        column, factorize_block = column.to_arrow(), _factorize_arrow
+    if is_text(column) and not (is_series(column) and column.implementation.is_polars()):
+        column, factorize_block = column.to_arrow(), _factorize_arrow  # Polars would make a copy
     threads = (
         1 if len(parts) == 1 or isinstance(column, list) else min(thread_count(), _MOST_THREADS)
     )
@@ -60,12 +60,12 @@ def _factorize(column: Column) -> tuple[Ints, list[Any]]:
         return _factorize_letters(np.array([column]).view(np.uint32))
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
         return _factorize_array(column)
+    if is_text(column) or (is_series(column) and column.implementation.is_pyarrow()):
+        return _factorize_arrow(column.to_arrow())
     if not is_series(column):
         index = dict.fromkeys(column, 0)
         index.update(zip(index, range(len(index)), strict=True))
         return np.fromiter(map(index.__getitem__, column), np.intp, len(column)), list(index)
-    if is_text(column) or column.implementation.is_pyarrow():
-        return _factorize_arrow(column.to_arrow())
     if column.implementation.is_pandas_like():
         return _factorize_pandas(column.to_native())
     import narwhals as nw
@@ -92,17 +92,39 @@ def _factorize_arrow(array: Any) -> tuple[Ints, list[Any]]:
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     if array.null_count == len(array):
         return np.full(len(array), MISSING), []
-    offset_type = {pa.string(): np.int32, pa.large_string(): np.int64}.get(array.type)
-    if offset_type and not array.null_count:
-        _, offsets, text = array.buffers()
-        ends = np.frombuffer(offsets, offset_type)[array.offset :][: len(array) + 1]
-        if ends[-1] - ends[0] == len(array) and (ends[1:] != ends[:-1]).all():
-            return _factorize_letters(np.frombuffer(text, np.uint8)[ends[0] : ends[-1]])
+    if (letters := _letters(array)) is not None:
+        return _factorize_letters(np.frombuffer(letters, np.uint8))
     coded = array.dictionary_encode()
     if pa.types.is_dictionary(array.type):  # its dictionary may list values never used
         used = coded.indices.dictionary_encode()
         coded = coded.from_arrays(used.indices, coded.dictionary.take(used.dictionary))
-    return coded.indices.fill_null(MISSING).to_numpy(), coded.dictionary.to_pylist()
+    indices = coded.indices.fill_null(MISSING) if coded.null_count else coded.indices
+    return indices.to_numpy(), coded.dictionary.to_pylist()
+
+
+def _letters(array: Any) -> Any:
+    """Return the buffer of an Arrow array's bytes, if each of its rows is one ASCII letter."""
+    offset_type = {"string": np.int32, "large_string": np.int64}.get(str(array.type))
+    if not offset_type or array.null_count:
+        return None
+    _, offsets, text = array.buffers()
+    ends = np.frombuffer(offsets, offset_type)[array.offset :][: len(array) + 1]
+    single = ends[-1] - ends[0] == len(array) and not (ends[1:] == ends[:-1]).any()
+    return text[ends[0] : ends[-1]] if single else None
+
+
+def as_ascii(column: Column) -> bytes | None:
+    """Return a byte for each row of a column of single letters, if it is held much like that."""
+    if isinstance(column, str):
+        return column.encode() if column.isascii() else None
+    if not isinstance(column, Text):
+        return None
+    parts = [
+        _letters(part)
+        for part in getattr(column.to_arrow(), "chunks", [column.to_arrow()])
+        if len(part)
+    ]
+    return None if any(part is None for part in parts) else b"".join(parts)
 
 
 def _factorize_letters(points: Ints) -> tuple[Ints, list[Any]]:

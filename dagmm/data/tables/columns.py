@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -13,21 +13,42 @@ import numpy as np
 from dagmm.support.arrays import Floats
 
 Column = Any
-"""A NumPy array, a list, a string of symbols, or a narwhals Series for what is not numbers."""
+"""A NumPy array, a list, a string of symbols, `Text`, or a narwhals Series for anything else."""
 
 BLOCK = 2**17
 """Rows converted at a time, so that temporary arrays stay small whatever the input."""
 
 
+class Text:
+    """Strings that Arrow holds, as pandas' do. Going through narwhals would cost more than a query."""
+
+    def __init__(self, strings: Any) -> None:
+        self._strings = strings
+
+    def __len__(self) -> int:
+        return len(self._strings)
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, slice):
+            return Text(self._strings[rows])
+        return Text(self._strings.take(rows)) if np.ndim(rows) else self._strings[rows].as_py()
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter(self._strings.to_pylist())
+
+    def to_arrow(self) -> Any:
+        return self._strings
+
+
 def blocks(rows: int) -> list[slice]:
     """Cut the rows evenly, into a number of blocks that two threads can share."""
-    count = 1 if rows < BLOCK // 2 else 2 * -(-rows // (2 * BLOCK))
+    count = 1 if rows < 2 * BLOCK else 2 * -(-rows // (2 * BLOCK))
     return [slice(i * rows // count, (i + 1) * rows // count) for i in range(count)]
 
 
 def as_column(values: Any) -> Column | None:
     """Return `values` as a column, without a copy if possible, or None if it is a single value."""
-    if isinstance(values, list | str):
+    if isinstance(values, list | str | Text):
         return values
     if isinstance(values, np.ndarray):
         if hasattr(values, "filled"):  # a masked array
@@ -38,9 +59,17 @@ def as_column(values: Any) -> Column | None:
         return list(values)
     if not (hasattr(values, "__array__") and hasattr(values, "__len__")):
         return None
+    if hasattr(values, "iloc") and values.ndim == 1:
+        if isinstance(dtype := values.dtype, np.dtype) and dtype.kind in "iuf":
+            return values.to_numpy()
+        if dtype.kind in "OU" and getattr(dtype, "storage", None) == "pyarrow":
+            strings = _readable(values.array.__arrow_array__())
+            values = strings if _holds_strings(strings) else values
+    if _holds_strings(values := _readable(values)):
+        return Text(values.chunk(0) if values.num_chunks == 1 else values)
     import narwhals as nw
 
-    series = nw.from_native(_readable(values), allow_series=True, pass_through=True)
+    series = nw.from_native(values, allow_series=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return as_column(np.asarray(values))
     dtype = series.dtype
@@ -59,14 +88,20 @@ def _readable(values: Any) -> Any:
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
 
+def _holds_strings(values: Any) -> bool:
+    pa = sys.modules.get("pyarrow")
+    arrow = pa is not None and isinstance(values, pa.ChunkedArray)
+    return arrow and str(values.type) in ("string", "large_string")
+
+
 def is_series(column: Column) -> bool:
-    return not isinstance(column, np.ndarray | list | str)
+    return not isinstance(column, np.ndarray | list | str | Text)
 
 
 def is_text(column: Column) -> bool:
     """Whether a column is typed as strings, and so can be handed to Arrow."""
     if not is_series(column):
-        return False
+        return isinstance(column, Text)
     import narwhals as nw
 
     objects = column.implementation.is_pandas_like() and column.to_native().dtype == object

@@ -63,10 +63,23 @@ def single_table(data: Any, template: Template, families: Families) -> Table:
     """Return the table of a dict, or of a data frame of any library."""
     if isinstance(data, Mapping):
         return _from_mapping(data, template, families)
+    # narwhals would only hand pandas its own columns back, and takes longer than a small query.
+    native = hasattr(type(data), "iloc") and not hasattr(type(data), "__dask_graph__")
+    frame = data if native and data.columns.is_unique else _in_narwhals(data)
+    names = data.columns.tolist() if native else frame.columns
+
+    def fetch(name: Any) -> Column:
+        return as_column(data[name] if native else frame.get_column(name).to_native())
+
+    dates = partial(find_dates, names, families, data.__getitem__, fetch)
+    return Table(names, len(frame), fetch, indexes=pandas_index(data), dates=dates)
+
+
+def _in_narwhals(data: Any) -> Any:
     import narwhals as nw
 
     try:
-        frame = nw.from_native(data, eager_only=True)
+        return nw.from_native(data, eager_only=True)
     except TypeError:
         remedy = "Call its collect() first." if hasattr(type(data), "collect") else FORMS
         raise DataError(f"Cannot read a {type(data).__name__} as data. {remedy}") from None
@@ -74,13 +87,6 @@ def single_table(data: Any, template: Template, families: Families) -> Table:
         raise DataError(
             f"The table has two columns of one name among {listing(data.columns)}. Rename one."
         ) from None
-    names = frame.columns
-
-    def fetch(name: Any) -> Column:
-        return as_column(frame.get_column(name).to_native())
-
-    dates = partial(find_dates, names, families, data.__getitem__, fetch)
-    return Table(names, len(frame), fetch, indexes=pandas_index(data), dates=dates)
 
 
 def find_dates(

@@ -202,8 +202,11 @@ class JitRunner(Runner):
     def forward(self, job: Job, block: Block, message: Carried | None, batch: Batch) -> Pass:
         firsts, count, order = block.bounds[:-1], block.pieces, None
         lengths = block.bounds[1:] - firsts
-        if self.blueprint.lanes > 1 and count > 1:
-            longest = lengths.max()
+        if (
+            self.blueprint.lanes > 1
+            and count > 1
+            and (longest := lengths.max()) * count > block.size
+        ):
             order = (longest - lengths).astype(np.min_scalar_type(longest)).argsort(kind="stable")
             firsts, lengths = firsts[order], lengths[order]
         pieces = Pieces(firsts, lengths, count, int(not block.ends), count == 1, True)

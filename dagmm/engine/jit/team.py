@@ -2,7 +2,7 @@
 
 A Python thread takes about 0.1 ms to wake, and as long again whenever it must wait for the GIL. So
 here the helpers stay inside a kernel of their own, where they watch a board for parts to run. They
-leave once it has been empty for about a millisecond. The caller takes any part that they have not.
+leave once it has been empty for a few milliseconds. The caller takes any part that they have not.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ MOST_PARTS = 8  # each costs the caller several microseconds
 _SEAT_WORDS = 16  # two cache lines, so that threads do not contend for each other's seats
 _STATE, _RUN, _WORDS, _RESULT = range(4)
 _OPEN, _TAKEN, _DONE = range(1, 4)
-_PATIENCE = 2**16  # pauses, which take 10 to 40 ns each
+_PATIENCE = 2**17  # pauses, which take 10 to 40 ns each
 
 
 def together(kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
