@@ -13,7 +13,7 @@ from dagmm.support.arrays import Floats
 from dagmm.support.threads import parallel_map, stop_if_abandoned, thread_count
 
 _SHARES_A_THREAD = 4  # so that a thread which starts late, or runs slowly, delays little
-_PARTS_A_SHARE = 8  # a thread that shares a kernel's call is worth it for this much less work
+_PARTS_A_SHARE = 4  # a thread that shares a kernel's call is worth it for this much less work
 
 
 def drive(runner: Runner, query: Query, job: Job) -> tuple[Floats, Totals]:
@@ -57,7 +57,7 @@ def _share(
     totals: Totals = {}
 
     def both_ways(block: Block) -> Floats:
-        if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows):
+        if block.pieces == 1 and block.size > min(runner.block_rows, runner.share_rows // 2):
             return np.array([LongSequence(runner, job, block, threads).score(query, totals)])
         done = runner.forward(job, block, None, runner.weigh(job, block))
         if query.two_way and np.minimum.reduce(done.scores) > -np.inf:

@@ -62,7 +62,7 @@ class Pieces(NamedTuple):
     def shares(self, threads: int) -> list[int]:
         """Return where to cut them among some threads, into whole groups of like work."""
         groups = -(-self.number // LANES)
-        if (threads := min(threads, groups)) < 2:
+        if (threads := min(threads, groups)) < 2 or not self.writes:  # trials are short
             return [0, self.number]
         cuts = [groups * i // threads for i in range(1, threads)]
         if self.lengths[0] > self.lengths[-1] + 1 and groups > threads:

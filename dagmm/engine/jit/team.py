@@ -2,7 +2,8 @@
 
 A Python thread takes about 0.1 ms to wake, and as long again whenever it must wait for the GIL. So
 here the helpers stay inside a kernel of their own, where they watch a board for parts to run. They
-leave once it has been empty for a few milliseconds. The caller takes any part that they have not.
+leave once it has been empty for a few milliseconds. The caller takes any part that they have not,
+so the parts, and hence the rounding, do not depend on who runs them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import cache
+from time import monotonic
 from typing import Any
 
 from dagmm.engine.jit.code import Builder, Function, Integer, Kernel, Size, compiled
@@ -24,13 +26,16 @@ MOST_PARTS = 8  # each costs the caller several microseconds
 _SEAT_WORDS = 16  # two cache lines, so that threads do not contend for each other's seats
 _STATE, _RUN, _WORDS, _RESULT = range(4)
 _OPEN, _TAKEN, _DONE = range(1, 4)
-_PATIENCE = 2**17  # pauses, which take 10 to 40 ns each
+# Threads wait by yielding their cores, which takes about a microsecond if nothing else wants them.
+_PATIENCE = 2**12  # yields, after which an idle helper leaves
+_TOO_LONG = 2**10  # yields; a helper that keeps the caller waiting for more has lost its core
+_REST_SECONDS = 0.1  # for which the caller then works alone
 
 
 def together(kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
     """Run a kernel on each tuple of arguments, and return the highest of their results."""
     team = _team(os.getpid()) if len(parts) > 1 else None
-    if team is None or not team.turn.acquire(blocking=False):
+    if team is None or monotonic() < team.resting_until or not team.turn.acquire(blocking=False):
         return max(map(kernel, parts))
     try:
         return team.run(kernel, parts)
@@ -46,6 +51,10 @@ class _Team:
         self._board = (ctypes.c_int64 * (_SEAT_WORDS * MOST_PARTS))()
         self._address = ctypes.addressof(self._board)
         self._helpers: dict[int, Any] = {}
+        windows = getattr(ctypes, "windll", None)
+        yielding = windows.kernel32.SwitchToThread if windows else ctypes.CDLL(None).sched_yield
+        self._shared = self._address, ctypes.cast(yielding, ctypes.c_void_p).value
+        self.resting_until = 0.0
 
     def run(self, kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
         board, size = self._board, 2 * len(parts[0])
@@ -56,13 +65,14 @@ class _Team:
             board[seat * _SEAT_WORDS + _RUN] = kernel.run_address
             board[seat * _SEAT_WORDS + _WORDS] = words = first + 8 * size * seat
             kernel(arguments, words)
-        self._watch((self._address, 0, len(parts)))
+        if self._watch((*self._shared, 0, len(parts))):
+            self.resting_until = monotonic() + _REST_SECONDS
         results = board[_RESULT : len(parts) * _SEAT_WORDS : _SEAT_WORDS]
         outcome(min(results))
         return max(results)
 
     def _help(self, seat: int) -> None:
-        self._watch((self._address, seat, 0))
+        self._watch((*self._shared, seat, 0))
 
 
 @cache
@@ -73,9 +83,12 @@ def _team(process: int) -> _Team:
 
 @cache
 def _watching() -> Function:
-    """Build the kernel of both the caller, at seat 0, and the helpers. It knows of no Python."""
+    """Build the kernel of both the caller, at seat 0, and the helpers.
+
+    It returns whether the caller had to wait too long.
+    """
     code = Builder()
-    board, own, parts = map(code.integer, ("board", "own", "parts"))
+    board, yielding, own, parts = map(code.integer, ("board", "yielding", "own", "parts"))
 
     def at(seat: Size, field: int) -> Integer:
         return board + (seat * _SEAT_WORDS + field) * 8
@@ -92,9 +105,14 @@ def _watching() -> Function:
             code.let("old", whole("swap", state, _DONE))
         return taken
 
+    def wait() -> None:
+        code.let("yielded", whole("call_int", yielding))
+        code.set(idle, idle + 1)
+
     idle = code.counter("idle")
     with code.when(own), code.as_long_as(idle < _PATIENCE):
-        code.set(idle, run_if_open(own).choose(0, whole("pause", idle) + 1))
+        wait()
+        code.set(idle, run_if_open(own).choose(0, idle))
     with code.loop("seat", 0, parts, rolled=True) as seat:
         code.let("old", whole("swap", at(seat, _STATE), _OPEN))
     with code.loop("seat", 0, parts, rolled=True) as seat:
@@ -103,5 +121,6 @@ def _watching() -> Function:
         code.loop("seat", 0, parts, rolled=True) as seat,
         code.as_long_as(~whole("peek", at(seat, _STATE)).equals(_DONE)),
     ):
-        code.let("waited", whole("pause", seat))
+        wait()
+    code.fail_if(idle > _TOO_LONG, 1)
     return code.finish()

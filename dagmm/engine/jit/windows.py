@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _AGREEMENT = 1e-11  # between the logs of a message and its guess
 _HOPELESS = 100.0  # nats of disagreement, which a longer warm-up is unlikely to close
 _SHORTEST_WARM_UP = 32  # rows; few chains forget to eleven digits in less
+_WARM_UPS_A_PIECE = 8  # so that the guesses add little to the work
 _TRIAL_PIECES = 4  # so that one lucky agreement does not decide
 
 
@@ -36,8 +37,8 @@ class _Ends(NamedTuple):
 
 
 def _shortest_piece(runner: JitRunner) -> int:
-    """Return how many warm-ups long a piece must be. Lanes that share a large table repay more."""
-    return 2 if runner.share_rows < 2048 and not runner.blueprint.sparse else 8
+    """Return how many warm-ups long a piece must be. Lanes that are abreast cost no more if full."""
+    return 1 if runner.blueprint.abreast else _WARM_UPS_A_PIECE
 
 
 class Windows:
@@ -58,7 +59,14 @@ class Windows:
         # Zeros can keep the start in memory, which two guesses would not show.
         plain = len(runner.plan.interface) < 2 and not runner.plan.inside
         plain = plain and not runner.tables(job.chain).have_zeros
-        while 8 * _shortest_piece(runner) * warm_up <= min(whole.size, 4 * runner.most_rows):
+        piece = whole.size // (runner.blueprint.lanes * job.threads)
+        if plain and runner.blueprint.abreast and whole.size <= runner.block_rows:
+            # A trial would take about as long as the attempt itself.
+            warm_up = max(2 * _SHORTEST_WARM_UP, piece // _WARM_UPS_A_PIECE)
+            return cls(runner, job, whole, warm_up) if piece >= warm_up else None
+        while 8 * max(_shortest_piece(runner), 2) * warm_up <= min(
+            whole.size, 4 * runner.most_rows
+        ):
             trial = cls(runner, job, whole, warm_up)
             error = trial._error(at_start=False)
             if error < trial.agreement and not plain:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from llvmlite import binding as llvm
 from llvmlite import ir
 
 from dagmm.engine.jit.code.vectors import DOUBLE, WORD
-
-_PAUSES = {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}
 
 
 def emit(builder: Any, name: str, values: list[Any]) -> Any:
@@ -32,10 +29,6 @@ def emit(builder: Any, name: str, values: list[Any]) -> Any:
         case "swap_if":  # returns whether it held the first number, and so now holds the second
             found = builder.cmpxchg(_word_at(builder, values[0]), *values[1:], "seq_cst")
             return builder.extract_value(found, 1)
-        case "pause":  # lets the other thread of a core run on; returns its argument
-            if hint := _PAUSES.get(llvm.get_process_triple().split("-")[0]):
-                builder.asm(ir.FunctionType(ir.VoidType(), []), hint, "", [], True)
-            return values[0]
         case "call" | "call_int":  # the C function at an address, which returns a float or an int64
             address, *arguments = values
             result = DOUBLE if name == "call" else WORD
