@@ -81,8 +81,8 @@ def _plain_numbers(sheet: Sheet, name: str, mark: str) -> pa.ChunkedArray:
     return pc.replace_substring(digits, ",", ".")
 
 
-def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
-    """Return the decimal mark of some columns of numbers. `1,234` alone does not settle it."""
+def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str | None:
+    """Return the decimal mark of some columns of numbers, if one shows. `1,234` shows none."""
     if sheet.dialect.decimal:
         return sheet.dialect.decimal
     unsettled = None
@@ -100,7 +100,8 @@ def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
     if unsettled is None:
         if sheet.separator == ";":
             _refuse_thousands_points(sheet, names)
-        return "."
+        points = (pc.index(pc.match_substring(sheet.column(name), "."), True) for name in names)
+        return "." if any(row.as_py() >= 0 for row in points) else None
     if sheet.separator == ";":  # Spreadsheets write semicolons because the comma is taken.
         return ","
     raise _ambiguous(sheet, *unsettled, "comma")
@@ -272,7 +273,7 @@ def times(sheet: Sheet, name: str) -> Any:
     """Return a column of times for the library, with any numbers written plainly."""
     text = sheet.column(name)
     with suppress(DataError):
-        mark = decimal_mark(sheet, [name])
+        mark = decimal_mark(sheet, [name]) or "."
         values = numbers(sheet, name, mark)
         # Floats are quicker, but would make a number of 01.2024, and round nanoseconds together.
         exact = pc.max(pc.binary_length(text)).as_py() <= 15 or (np.diff(np.sort(values)) > 0).all()

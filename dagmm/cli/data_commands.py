@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from math import fsum
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dagmm.cli import options
+
+if TYPE_CHECKING:
+    from dagmm.cli.inputs import Loaded
+    from dagmm.cli.sheets import Sheet
 
 _QUICK_ERRORS = 10**7  # parameters times rows, whose standard errors take about a second
 
@@ -26,8 +33,6 @@ def fit(
     **arguments: Any,
 ) -> None:
     """Fit a formula to data, or go on fitting a model file, and print the summary."""
-    from dataclasses import replace
-
     from dagmm.cli.inputs import load_for
     from dagmm.cli.models import fit_options, open_model, write_model
     from dagmm.cli.outputs import write_summary
@@ -61,24 +66,33 @@ def fit(
 @options.output("A file for the result. By default, standard output.")
 def score(model: str, per: Any, engine: str, output: str | None, **arguments: Any) -> None:
     """Print the log-likelihood of data."""
+    from dagmm.cli.models import open_model, write_text
+    from dagmm.cli.outputs import write_beside
+    from dagmm.cli.streaming import Answers, in_parts
+
+    def write(answers: Answers) -> None:
+        if per is None:
+            write_text(f"{fsum(total for _, total in answers)}\n", output)
+        else:
+            write_beside((_scored(*answer, per) for answer in answers), "_new", output)
+
+    fitted = open_model(model)
+    in_parts(fitted, arguments, partial(fitted.log_likelihood, per=per, engine=engine), write)
+
+
+def _scored(part: Loaded, scores: Any, per: str) -> tuple[Sheet, Any]:
+    """Return the cells that some scores go beside, which for sequences are their ids."""
     import numpy as np
     import pandas as pd
 
-    from dagmm.cli.inputs import load_for
-    from dagmm.cli.models import open_model, write_text
-    from dagmm.cli.outputs import noted, write_beside
-
-    fitted = open_model(model)
-    sheet, columns, layout = load_for([fitted], arguments)
-    scores = noted(fitted.log_likelihood(columns, per, engine=engine, **layout))
-    if per is None:
-        write_text(f"{scores}\n", output)
-        return
+    sheet, columns, layout = part
     if per == "sequence":
         keys = pd.DataFrame({name: columns[name] for name in layout["by"] or ()})
         firsts = np.flatnonzero(~keys.duplicated()) if layout["by"] else [0]
-        sheet.cells = sheet.cells.take(firsts).select([sheet.found[name] for name in keys])
-    write_beside(sheet, pd.DataFrame({"log_likelihood": scores}), "_new", output)
+        sheet = replace(
+            sheet, cells=sheet.cells.take(firsts).select([sheet.found[n] for n in keys])
+        )
+    return sheet, pd.DataFrame({"log_likelihood": scores})
 
 
 @click.command()
@@ -95,14 +109,12 @@ def decode(
 
     A variable whose name is already a column's is written as NAME_decoded.
     """
-    from dagmm.cli.inputs import load_for
     from dagmm.cli.models import open_model
-    from dagmm.cli.outputs import noted, write_beside
+    from dagmm.cli.streaming import add_columns
 
     fitted = open_model(model)
-    sheet, columns, layout = load_for([fitted], arguments)
-    best = fitted.decode(columns, variables or None, engine=engine, **layout)
-    write_beside(sheet, noted(best).to_frame(), "_decoded", output)
+    query = partial(fitted.decode, variables=variables or None, engine=engine)
+    add_columns(fitted, arguments, query, output, taken="_decoded")
 
 
 @click.command()
@@ -117,14 +129,12 @@ def smooth(model: str, causal: bool, engine: str, output: str | None, **argument
 
     The new columns are named VARIABLE=LABEL.
     """
-    from dagmm.cli.inputs import load_for
     from dagmm.cli.models import open_model
-    from dagmm.cli.outputs import noted, write_beside
+    from dagmm.cli.streaming import add_columns
 
     fitted = open_model(model)
-    sheet, columns, layout = load_for([fitted], arguments)
-    posterior = (fitted.filter if causal else fitted.smooth)(columns, engine=engine, **layout)
-    write_beside(sheet, noted(posterior).to_frame(), "_new", output)
+    query = partial(fitted.filter if causal else fitted.smooth, engine=engine)
+    add_columns(fitted, arguments, query, output)
 
 
 @click.command()

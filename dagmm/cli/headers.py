@@ -83,7 +83,7 @@ def find_header(
     """Return the header. The `discrete` columns hold labels, which may be words or numbers."""
     number, separator, names = _best_line(file, lines, wanted, dialect)
     names, separator = _with_unnamed(names, separator, lines[number:], dialect)
-    rows = [_split(line, separator, dialect) for line in lines[number + 1 :]]
+    rows = [cells_of(line, separator, dialect) for line in lines[number + 1 :]]
     labelled = set(find_columns(names, discrete, file).values())
     extra = (dialect.header_rows or 1) - 1
     while dialect.header_rows is None and extra < _MOST_EXTRA_ROWS:
@@ -109,7 +109,7 @@ def _with_unnamed(
     """Complete a header that is one cell short. A lone name does not show the separator."""
     filled = [line for line in lines if line.strip()]
     for mark in separator if len(names) > 1 else _SEPARATORS + " ":
-        rows = [_split(line, mark, dialect) for line in filled[1:]]
+        rows = [cells_of(line, mark, dialect) for line in filled[1:]]
         if not rows or any(len(row) != len(names) + 1 for row in rows):
             continue
         if any(row[-1] for row in rows):
@@ -129,7 +129,7 @@ def _best_line(
     spaced = any(re.fullmatch(r'"[^"]*"( "[^"]*")+', line) for _, line in filled[:1])  # as by R
     candidates = []
     for separator in _SEPARATORS + " " * spaced:
-        rows = [(number, _split(line, separator, dialect)) for number, line in filled]
+        rows = [(number, cells_of(line, separator, dialect)) for number, line in filled]
         for at, (number, cells) in enumerate(rows):
             if matches := keys.intersection(map(name_key, cells)):
                 # Data can spell `s` or `sequence` by chance, so of such lines the first is taken.
@@ -148,7 +148,7 @@ def _best_line(
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _split(line: str, separator: str, dialect: Dialect) -> list[str]:
+def cells_of(line: str, separator: str, dialect: Dialect) -> list[str]:
     reader = csv.reader([line], delimiter=separator, quoting=dialect.quoting, skipinitialspace=True)
     return [cell.strip() for cell in next(reader)]
 

@@ -41,8 +41,8 @@ def open_model(
                 "Leave out --var and --condition-on, or give a formula."
             )
         return dagmm.load(argument)
-    variables = {name: _family(name, kind) for name, kind in _pairs(var, "--var", "s=3").items()}
-    counts = _pairs(condition_on, "--condition-on", "y=2")
+    variables = {name: _family(name, kind) for name, kind in pairs(var, "--var", "s=3").items()}
+    counts = pairs(condition_on, "--condition-on", "y=2")
     given = {name: _option(name, count) for name, count in counts.items()}
     return dagmm.Model(argument, variables, condition_on=given)
 
@@ -61,7 +61,7 @@ def candidates(
         factors = parse_formula(argument) if is_formula(argument) else ()
         names = {ref.name for factor in factors for ref in factor.refs}
         own = [
-            [text for text in texts if names & {*_pairs([text], "a declaration", "s=3")}]
+            [text for text in texts if names & {*pairs([text], "a declaration", "s=3")}]
             for texts in (var, condition_on)
         ]
         title = " ".join([argument] * (len(arguments) > 1 or not count) + count)
@@ -89,7 +89,7 @@ def fit_options(
             states = _labels(own.pop("states")) if "states" in own else None
             model.tie(factor, *filter(None, [own.pop("with", None)]), **own, states=states)
     orders = {}
-    for name, text in _pairs(sorts, "--sort", "s=y").items():
+    for name, text in pairs(sorts, "--sort", "s=y").items():
         factor, own = _with_options(text, "--sort", "parameter=cov", "parameter")
         orders[name] = factor, own.get("parameter")
         for model in models:  # so that a misspelling does not wait for the fit
@@ -130,7 +130,7 @@ def approximation(text: str) -> Approximation:
 def parent_labels(model: dagmm.Model, texts: Sequence[str]) -> dict[str, Any]:
     """Return the label that each `--given o[t-1]=A` spells."""
     given = {}
-    for parent, text in _pairs(texts, "--given", "o[t-1]=A").items():
+    for parent, text in pairs(texts, "--given", "o[t-1]=A").items():
         ref = parse_ref(parent)
         spelt = {str(label): label for label in model.labels.get(ref.name, ())}
         given[str(ref)] = spelt.get(text, text)
@@ -152,23 +152,23 @@ def write_text(text: str, path: str | None) -> None:
         draft.write_text(text, "utf-8")
 
 
-def _pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
+def pairs(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
     """Split each NAME=VALUE that was given after a flag."""
-    pairs: dict[str, str] = {}
+    found: dict[str, str] = {}
     for text in texts:
         name, _, value = (part.strip() for part in text.partition("="))
         if not name or not value:
             raise FormulaError(f"Cannot read {text!r} in {flag}. Write it like {example}.")
-        if (name := re.sub(r"^`(.*)`$", r"\1", name)) in pairs:
+        if (name := re.sub(r"^`(.*)`$", r"\1", name)) in found:
             raise FormulaError(f"{flag} gives {name!r} twice. Keep one.")
-        pairs[name] = value
-    return pairs
+        found[name] = value
+    return found
 
 
 def _with_options(text: str, flag: str, example: str, *known: str) -> tuple[str, dict[str, str]]:
     """Split HEAD:NAME=VALUE:... A colon counts only before `word=`, so 09:30 stays whole."""
     head, *rest = re.split(r":(?=[\w-]+=)", text)
-    options = _pairs(rest, flag, example)
+    options = pairs(rest, flag, example)
     if known and (strangers := [key for key in options if key not in known]):
         raise FormulaError(f"{flag} has no option {strangers[0]!r}. {choices(strangers[0], known)}")
     return head.strip(), options

@@ -30,6 +30,13 @@ def names(flag: str, description: str, metavar: str = "NAMES") -> Decorator:
     return click.option(flag, multiple=True, callback=split, metavar=metavar, help=description)
 
 
+def name_pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Read each OLD=NEW."""
+    from dagmm.cli.models import pairs
+
+    return {old: new.strip("`") for old, new in pairs(texts, option.opts[0], "s=regime").items()}
+
+
 def output(description: str, required: bool = False, refused: tuple[str, ...] = ()) -> Decorator:
     """Return `-o`. Its path is checked at once, so that no long run is lost to a misspelling."""
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
-import sys
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -18,7 +22,8 @@ import pyarrow.parquet
 
 from dagmm.cli.escaping import escaped
 from dagmm.cli.models import write_text
-from dagmm.cli.sheets import Sheet, compression
+from dagmm.cli.sheets import Sheet
+from dagmm.cli.sources import compression
 from dagmm.formats.files import replacing
 from dagmm.formats.model_file.values import dumps
 from dagmm.support.marks import Marked, caption
@@ -29,15 +34,20 @@ if TYPE_CHECKING:
 Noted = TypeVar("Noted")
 
 
-def write_beside(sheet: Sheet, results: pd.DataFrame, suffix: str, path: str | None) -> None:
+def write_beside(
+    parts: Iterator[tuple[Sheet, pd.DataFrame]], suffix: str, path: str | None
+) -> None:
     """Write the input's columns and then the results, with `suffix` on a name that is taken."""
-    cells = sheet.cells
-    for name, column in zip(results.columns, to_arrow(results).columns, strict=True):
-        while name.casefold() in map(str.casefold, cells.column_names):
-            name += suffix
-        cells = cells.append_column(name, column)
-    verbatim = sheet.cells.num_columns if sheet.separator else 0
-    write_table(cells.replace_schema_metadata(), path, verbatim)
+    with table_writer(path) as write:
+        for sheet, results in parts:
+            cells = sheet.cells
+            for name, column in zip(results.columns, to_arrow(results).columns, strict=True):
+                while name.casefold() in map(str.casefold, cells.column_names):
+                    name += suffix
+                cells = cells.append_column(name, column)
+            write(
+                cells.replace_schema_metadata(), sheet.cells.num_columns if sheet.separator else 0
+            )
 
 
 def noted(result: Noted) -> Noted:
@@ -91,25 +101,54 @@ def to_arrow(frame: pd.DataFrame) -> pa.Table:
     return pa.table([pa.array(frame[name]) for name in frame], list(map(str, frame.columns)))
 
 
-def write_table(table: pa.Table, path: str | None, verbatim: int = 0) -> None:
-    """Write in the format that the path's suffix names, or CSV to standard output.
+def write_table(table: pa.Table, path: str | None) -> None:
+    with table_writer(path) as write:
+        write(table, 0)
 
-    The first `verbatim` columns were cells of a text file already, and so are not escaped.
+
+@contextmanager
+def table_writer(path: str | None) -> Iterator[Callable[[pa.Table, int], None]]:
+    """Yield a function that adds rows: in the format of the path's suffix, or as CSV if none.
+
+    It also takes how many of the first columns were cells of a text file, and so are not escaped.
+    Nothing reaches the file, or standard output, unless the block ends without error.
     """
-    if path in (None, "-"):
-        _write_text(table, sys.stdout.buffer, ",", verbatim)
-        sys.stdout.buffer.flush()
-        return
-    suffixes = Path(str(path).lower()).suffixes[-2:]
-    with replacing(str(path)) as draft, draft.open("wb") as file:
-        if suffixes[-1:] in ([".parquet"], [".pq"]):
-            pyarrow.parquet.write_table(table, file)
+    suffixes, begun = Path(str(path).lower()).suffixes[-2:], list[Any]()
+    parquet = suffixes[-1:] in ([".parquet"], [".pq"])
+
+    def write(table: pa.Table, verbatim: int) -> None:
+        if parquet and not begun:
+            begun.append(writers.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema)))
+        if parquet:
+            begun[0].write_table(table.cast(begun[0].schema))
         else:
-            with pa.output_stream(file, compression(str(path))) as stream:
-                _write_text(table, stream, "\t" if ".tsv" in suffixes else ",", verbatim)
+            _write_text(table, file, "\t" if ".tsv" in suffixes else ",", verbatim, not begun)
+            begun.append(None)
+
+    with _draft(path) as file, ExitStack() as writers:
+        if codec := compression(str(path)):
+            file = writers.enter_context(pa.output_stream(file, codec))
+        yield write
 
 
-def _write_text(table: pa.Table, stream: IO[Any], separator: str, verbatim: int) -> None:
+@contextmanager
+def _draft(path: str | None) -> Iterator[IO[bytes]]:
+    piped = path in (None, "-") or (os.path.exists(str(path)) and not os.path.isfile(str(path)))
+    if not piped:
+        with replacing(str(path)) as draft, draft.open("wb") as file:
+            yield file
+        return
+    with TemporaryDirectory() as folder:
+        with (draft := Path(folder, "draft")).open("wb") as file:
+            yield file
+        with draft.open("rb") as rows, click.open_file(path or "-", "wb") as pipe:
+            shutil.copyfileobj(rows, pipe)
+            pipe.flush()
+
+
+def _write_text(
+    table: pa.Table, stream: IO[Any], separator: str, verbatim: int, with_header: bool
+) -> None:
     """Write CSV or TSV, escaping all but the first `verbatim` columns for spreadsheets."""
     columns, names = [_flat(column) for column in table.columns], table.column_names
     columns[verbatim:] = map(escaped, columns[verbatim:])
@@ -117,7 +156,7 @@ def _write_text(table: pa.Table, stream: IO[Any], separator: str, verbatim: int)
     table = pa.table(columns, names)
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
-    stream.write(header.getvalue().encode())
+    stream.write(header.getvalue().encode() * with_header)
     # Arrow quotes every text or none, so it is asked to only if some cell needs it.
     texts = (c.cast(pa.string()) for c in table.columns if not pa.types.is_primitive(c.type))
     special = (pc.match_substring_regex(text, f'["\\r\\n{separator}]') for text in texts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -139,18 +140,24 @@ def residuals(
 
     The new columns are named NAME_residual. With --seed, a count's is a random point of its step.
     """
-    from dagmm.cli.inputs import load_for
+    import numpy as np
+    import pandas as pd
+
     from dagmm.cli.models import open_model, write_text
-    from dagmm.cli.outputs import json_text, noted, write_beside
+    from dagmm.cli.outputs import json_text, write_beside
+    from dagmm.cli.streaming import Answers, in_parts
+
+    def write(answers: Answers) -> None:
+        query.keywords["seed"] = None if seed is None else np.random.default_rng(seed)
+        parts = ((part.sheet, own.to_frame().add_suffix("_residual")) for part, own in answers)
+        if json:
+            write_text(json_text(pd.concat(frame for _, frame in parts)), output)
+        else:
+            write_beside(parts, "_new", output)
 
     fitted = open_model(model)
-    sheet, columns, layout = load_for([fitted], arguments)
-    found = fitted.residuals(columns, seed=seed, engine=engine, **layout)
-    frame = noted(found).to_frame().add_suffix("_residual")
-    if json:
-        write_text(json_text(frame), output)
-    else:
-        write_beside(sheet, frame, "_new", output)
+    query = partial(fitted.residuals, engine=engine)
+    in_parts(fitted, arguments, query, write, as_fitted=True)
 
 
 _KINDS = {

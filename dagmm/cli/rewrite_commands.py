@@ -42,14 +42,6 @@ def _rewriting(rewrite: Callable[..., Model]) -> click.Command:
     return command
 
 
-def name_pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    """Read each OLD=NEW."""
-    pairs = [[side.strip().strip("`") for side in text.split("=", 1)] for text in texts]
-    if any(len(pair) != 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
-        raise click.BadParameter("Write each variable once, like s=regime.")
-    return {pair[0]: pair[1] for pair in pairs}
-
-
 @click.argument("edge")
 @_rewriting
 def reverse(model: Model, edge: str) -> Model:
@@ -81,7 +73,7 @@ def minimize(model: Model, observed: list[str]) -> Model:
     return model.minimize(observed or None)
 
 
-@click.argument("names", nargs=-1, required=True, callback=name_pairs, metavar="OLD=NEW...")
+@click.argument("names", nargs=-1, required=True, callback=options.name_pairs, metavar="OLD=NEW...")
 @_rewriting
 def rename(model: Model, names: dict[str, str]) -> Model:
     """Give a model's variables other names."""

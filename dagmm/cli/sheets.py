@@ -1,42 +1,40 @@
-"""Reading a table from a file. Arrow parses it; the model's names say where its header is."""
+"""A file's rows as cells. Arrow parses them; the model's names say where the header is."""
 
 from __future__ import annotations
 
 import csv
 import io
 import re
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
-from dagmm.cli.headers import Dialect, find_columns, find_header, name_key
-from dagmm.errors import DagmmError, DataError
+from dagmm.cli.headers import Dialect, TableHeader, find_header, name_key
+from dagmm.errors import DataError
 from dagmm.families import Family
-from dagmm.formats.files import read_bytes
 from dagmm.support.arrays import Ints
 
 _HEADER_LINES = 100  # room for an instrument's preamble, and for rows to compare the header with
 _LONGEST_ROW = 2**24  # bytes; Arrow parses a block at a time, and a row must fit in one
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOTALS = {"total", "totals", "grand total", "sum"}
+
+Text = bytes | bytearray
 
 
 @dataclass
 class Sheet:
-    """A file's cells, as text unless the file has types of its own.
+    """The cells of a file, or of some of its rows, as text unless it has types of its own.
 
     Attributes:
         found: for each wanted name that the file has, the number of its column.
         separator: None for Parquet.
-        body, first_line: the text below the header, and the line on which it starts.
+        body, first_line: the rows' text, and the line on which it starts: in Parquet, the row.
         kept: which of the body's rows `cells` holds, if not all.
         heading: the line that has the names, as written.
         parse: reads the body again, with other options.
@@ -47,8 +45,8 @@ class Sheet:
     found: dict[str, int]
     dialect: Dialect = field(default_factory=Dialect)
     separator: str | None = None
-    body: memoryview = field(default_factory=lambda: memoryview(b""))
-    first_line: int = 0
+    body: Text = b""
+    first_line: int = 1
     kept: Ints | None = None
     heading: str = ""
     parse: Callable[..., pa.Table] = pa.table
@@ -69,7 +67,7 @@ class Sheet:
 
     def place(self, row: int) -> str:
         if self.separator is None:
-            return f"{self.name}, row {row + 1}"
+            return f"{self.name}, row {self.first_line + row}"
         row = row if self.kept is None else int(self.kept[row])
         return f"{self.name}, line {next(islice(self._lines(), row, None), '?')}"
 
@@ -84,64 +82,39 @@ class Sheet:
             line = self.first_line + reader.line_num
 
 
-def read_sheet(
-    path: str, wanted: Collection[str], variables: Mapping[str, Family], dialect: Dialect
-) -> Sheet:
-    """Read CSV, TSV or Parquet, from standard input if `path` is `-`.
+def header_of(
+    name: str,
+    text: Text,
+    wanted: Collection[str],
+    variables: Mapping[str, Family],
+    dialect: Dialect,
+) -> tuple[TableHeader, int]:
+    """Return the header of a file that begins with this UTF-8 text, and where its rows start."""
+    lines = [line[0] for line in islice(LINE.finditer(text), _HEADER_LINES)]
+    discrete = [name for name, family in variables.items() if family.discrete]
+    texts = [line.decode().rstrip("\r\n") for line in lines]
+    header = find_header(name, texts, wanted, discrete, dialect)
+    return header, sum(map(len, lines[: header.lines]))
 
-    `wanted` are the columns to look for. `variables` are those of them that may have gaps.
-    """
-    name = "standard input" if path == "-" else path
-    csv.field_size_limit(2**31 - 1)
-    try:
-        content = _content(path)
-        if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
-            cells = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
-            return Sheet(name, cells, find_columns(cells.column_names, wanted, name), dialect)
-        content = content.decode(dialect.encoding).removeprefix("\ufeff").encode()
-        discrete = [name for name, family in variables.items() if family.discrete]
-        sheet = _parse(name, content, wanted, discrete, dialect)
-    except UnicodeError as error:
-        raise DataError(
-            f"{name} is neither Parquet nor {dialect.encoding} text ({error}). Save it as UTF-8 "
-            "CSV, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-    except DagmmError:
-        raise
-    except (pa.ArrowException, csv.Error, OSError) as error:
-        raise DataError(f"{name} cannot be read as a table: {error}") from None
-    if not dialect.no_quotes and b'"' in content:
+
+def check_sheet(sheet: Sheet, variables: Mapping[str, Family], ends_file: bool) -> None:
+    """Drop the empty rows of some text, and refuse any other that is no time step."""
+    if not sheet.dialect.no_quotes and re.search(b'"', sheet.body):
         _check_quotes(sheet)
     data_columns = {sheet.found[name] for name in variables if name in sheet.found}
-    labelled = not sheet.found.keys().isdisjoint(discrete)
+    labelled = any(family.discrete and name in sheet.found for name, family in variables.items())
     _drop_empty_rows(sheet, len(data_columns) == sheet.cells.num_columns, labelled)
-    _check_last_row(sheet, data_columns)
+    if ends_file:
+        _check_last_row(sheet, data_columns)
     _check_one_header(sheet)
-    return sheet
 
 
-def compression(path: str) -> str | None:
-    """Return the codec that the suffix names, if any."""
-    return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(Path(path).suffix.lower())
-
-
-def _content(path: str) -> bytes:
-    if path == "-":
-        return sys.stdin.buffer.read()
-    content, codec = read_bytes(path), compression(path)
-    return pa.input_stream(pa.py_buffer(content), codec).read() if codec else content
-
-
-def _parse(
-    name: str, content: bytes, wanted: Collection[str], discrete: Collection[str], dialect: Dialect
+def parsed(
+    name: str, body: Text, top: TableHeader, found: dict[str, int], dialect: Dialect, line: int
 ) -> Sheet:
-    """Find the header of UTF-8 text, and read every cell below it as text."""
-    lines = [line[0] for line in islice(_LINE.finditer(content), _HEADER_LINES)]
-    texts = [line.decode().rstrip("\r\n") for line in lines]
-    header, separator, heading, above = find_header(name, texts, wanted, discrete, dialect)
-    start = sum(map(len, lines[:above]))
-    body = memoryview(content)[start:]
-    if not re.compile(rb"\S").search(content, start):
+    """Read every cell of some rows as text. The first is on that `line` of the file."""
+    header, separator, heading, _ = top
+    if not re.search(rb"\S", body):
         raise DataError(f"{name} has a header but no rows.")
     ragged = []
 
@@ -183,23 +156,20 @@ def _parse(
         if not ragged:
             raise
         row = ragged[0]
-        before = content[: _line_start(content, row.text.encode(), start)]
+        before = body[: _line_start(body, row.text.encode())]
         raise DataError(
-            f"{name}, line {len(before.splitlines()) + 1}: {row.text[:120]!r} has "
+            f"{name}, line {line + len(before.splitlines())}: {row.text[:120]!r} has "
             f"{row.actual_columns} cells, but the header has {row.expected_columns}. Remove the "
             f"line if it is not data, quote any cell that holds {separator!r}, and give every "
             "column a name, one of row names too."
         ) from None
-    found = find_columns(header, wanted, name)
-    return Sheet(name, cells, found, dialect, separator, body, above + 1, None, heading, parse)
+    return Sheet(name, cells, found, dialect, separator, body, line, None, heading, parse)
 
 
-def _line_start(content: bytes, line: bytes, start: int) -> int:
-    """Return where a whole line first occurs after `start`."""
-    found = re.compile(rb"(?<=[\r\n])" + re.escape(line) + rb"[\r\n]*(?![^\r\n])").search(
-        content, start
-    )
-    return found.start() if found else start
+def _line_start(text: Text, line: bytes) -> int:
+    """Return where a whole line first occurs."""
+    found = re.search(rb"(?<![^\r\n])" + re.escape(line) + rb"[\r\n]*(?![^\r\n])", text)
+    return found.start() if found else 0
 
 
 def _check_quotes(sheet: Sheet) -> None:

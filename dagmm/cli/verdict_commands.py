@@ -9,7 +9,6 @@ import click
 
 import dagmm
 from dagmm.cli import options
-from dagmm.cli.rewrite_commands import name_pairs
 
 if TYPE_CHECKING:
     from dagmm import Model, Verdict
@@ -18,7 +17,7 @@ _over = options.names("--over", "Compare the distribution of these variables onl
 _rename = click.option(
     "--rename",
     multiple=True,
-    callback=name_pairs,
+    callback=options.name_pairs,
     metavar="NAME=OTHER",
     help="Pair a variable of FIRST with one that SECOND calls otherwise.",
 )

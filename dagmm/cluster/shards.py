@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dask.dataframe as dd
@@ -17,16 +17,16 @@ from dask.utils import natural_sort_key
 
 from dagmm.cluster.routes import Routes
 from dagmm.cluster.tasks import Workers, each, whole
-from dagmm.data import MISSING, DataOptions, Layout, Reading, read
+from dagmm.data import DataOptions, Layout, Reading, read
 from dagmm.data.alphabet import choose_labels, tally
 from dagmm.data.layout import key_names, lay_out
+from dagmm.data.reading import conformed
 from dagmm.data.tables.columns import as_column
 from dagmm.data.tables.forms import as_table
 from dagmm.data.tables.times import read_times, text_forms
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
 from dagmm.errors import DataError, FileError, Unsupported
-from dagmm.families import Family
 from dagmm.support.arguments import one_or_several
 from dagmm.support.arrays import Ints
 from dagmm.support.wording import choices, listing, show
@@ -98,7 +98,7 @@ def distribute(
     if learn:
         definition = with_families(definition, {**definition.families, **shapes})
     families = {**definition.families, **shapes}
-    readings = workers.persist(each(_conform, found, families, set(present), frozenset(gappy)))
+    readings = workers.persist(each(conformed, found, families, set(present), frozenset(gappy)))
     return Shards(workers, definition, routes, readings, table.divisions)
 
 
@@ -224,22 +224,3 @@ def _summary(found: Reading) -> tuple[Any, ...]:
     dataset, _, families = found
     real = {name: family for name, family in families.items() if not family.discrete}
     return real, list(dataset.columns), dataset.gappy
-
-
-def _conform(
-    found: Reading, families: Mapping[str, Family], present: Collection[str], gappy: frozenset[str]
-) -> Reading:
-    """Give a shard the whole table's columns, so that all shards are asked the same question."""
-    dataset, layout, _ = found
-
-    def gaps(family: Family) -> np.ndarray:
-        if family.discrete:
-            return np.full(dataset.rows, MISSING, np.int32)
-        return np.full((dataset.rows, *(family.value_shape or (1,))), np.nan)
-
-    columns = {
-        name: dataset.columns[name] if name in dataset.columns else gaps(family)
-        for name, family in families.items()
-        if name in present
-    }
-    return Reading(replace(dataset, columns=columns, gappy=gappy), layout, families)

@@ -210,7 +210,7 @@ def _cut(lengths: Any, rows: int) -> Ints:
 def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any], Ints | None]:
     """Return bounds, ids and order. Only the first row of each run of an id is looked up."""
     rows = len(columns[0])
-    bounds = np.concatenate([[0], reduce(np.union1d, map(_changes, columns)) + 1, [rows]])
+    bounds = np.concatenate([[0], reduce(np.union1d, map(changes, columns)) + 1, [rows]])
     starts = bounds[:-1]
     coded = [factorize(_take(column, starts), many=True) for column in columns]
     if len(coded) == 1 and (coded[0][0] == np.arange(len(starts))).all():
@@ -235,12 +235,12 @@ def _group(columns: list[Column], names: list[Hashable]) -> tuple[Ints, list[Any
     return np.append(0, np.cumsum(np.bincount(sequences))), ids, order
 
 
-def _changes(column: Column) -> Ints:
+def changes(column: Column) -> Ints:
     """Return the rows that may differ from the next one."""
     if isinstance(column, np.ndarray) and column.dtype.kind != "O":
         return np.flatnonzero(column[1:] != column[:-1])
     if not is_text(column):
-        return _changes(factorize(column, many=True)[0])
+        return changes(factorize(column, many=True)[0])
     import pyarrow.compute as pc
 
     text = column.to_arrow()

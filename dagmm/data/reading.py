@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from dagmm.data.dataset import Dataset, says_nothing
+from dagmm.data.dataset import MISSING, Dataset, says_nothing
 from dagmm.data.layout import Layout, check_sequence_column, key_names, lay_out, spaced_out
 from dagmm.data.scores import blank_table, named_scores, read_scores
 from dagmm.data.tables.forms import as_table, is_output
@@ -146,6 +146,27 @@ def read(
         dataset = replace(dataset, scores=read_scores(scored, template, learnt, dataset, layout))
     dataset.memo[Layout] = layout  # which is true of no data set derived from this one
     return Reading(dataset, layout, learnt)
+
+
+def conformed(
+    found: Reading, families: Families, present: Collection[str], gappy: frozenset[str]
+) -> Reading:
+    """Give a part the whole table's columns, so that all parts are asked the same question."""
+    dataset, layout, _ = found
+    if dataset.gappy == gappy and dataset.columns.keys() == set(present):
+        return Reading(dataset, layout, families)
+
+    def gaps(family: Family) -> np.ndarray:
+        if family.discrete:
+            return np.full(dataset.rows, MISSING, np.int32)
+        return np.full((dataset.rows, *(family.value_shape or (1,))), np.nan)
+
+    columns = {
+        name: dataset.columns[name] if name in dataset.columns else gaps(family)
+        for name, family in families.items()
+        if name in present
+    }
+    return Reading(replace(dataset, columns=columns, gappy=gappy), layout, families)
 
 
 def _read_clock(name: str, family: Family, table: Table, layout: Layout, sorts: bool) -> Variable:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from dagmm.errors import FileError, ParameterError
 from dagmm.support.wording import show
@@ -22,12 +23,17 @@ def _check_path(path: object) -> None:
         )
 
 
-def read_bytes(path: PathLike) -> bytes:
+def reading(path: PathLike) -> BinaryIO:
     _check_path(path)
     try:
-        return Path(path).read_bytes()
+        return open(path, "rb")
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path) as file:
+        return file.read()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dagmm
-from dagmm.cli.inputs import load_data
+from dagmm.cli.inputs import load_for
 
 CLEAN = "id,sky,wind speed\na,sun,1.5\na,None,-0.25\nb,café,1234.5\nb,,\n"
 GERMAN = "id;sky;wind speed\na;sun;1,5\na;None;-0,25\nb;café;1.234,5\nb;;\n"
@@ -27,7 +27,7 @@ WEATHER = dagmm.Model(
 def load(tmp_path):
     def load(content, model=WEATHER, name="data.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_data(model.definition.families, str(tmp_path / name), **options).columns
+        return load_for([model], {"data": str(tmp_path / name), **options}).columns
 
     return load
 

@@ -20,7 +20,7 @@ BLOCK = 2**17
 
 
 class Text:
-    """Strings that Arrow holds, as pandas' do. Going through narwhals would cost more than a query."""
+    """Strings that Arrow holds, as pandas' do. narwhals would cost more than a small query."""
 
     def __init__(self, strings: Any) -> None:
         self._strings = strings

@@ -37,7 +37,7 @@ class _Ends(NamedTuple):
 
 
 def _shortest_piece(runner: JitRunner) -> int:
-    """Return how many warm-ups long a piece must be. Lanes that are abreast cost no more if full."""
+    """Return how many warm-ups long a piece must be. Lanes abreast cost no more when full."""
     return 1 if runner.blueprint.abreast else _WARM_UPS_A_PIECE
 
 
