@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy
-from functools import partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -34,6 +33,9 @@ class Result(Marked, Mapping[str, Any]):
         deferred: those of them that the result lists.
     """
 
+    _whole: _Whole | None = None
+    _number: int
+
     def __init__(
         self,
         definition: Definition,
@@ -53,14 +55,14 @@ class Result(Marked, Mapping[str, Any]):
 
     def split(self) -> list[Self]:
         """Return one result for each sequence, its rows in time order."""
-        index = self._index()
-        if index is not None and self._layout.order is not None:
-            index = index[self._layout.order]
-        bounds, given = self._layout.bounds.tolist(), self._layout.given_bounds.tolist()
-        return [
-            self._part(number, name, slice(*bounds[number : number + 2]), index, given)
-            for number, name in enumerate(self.sequences)
-        ]
+        # There may be a million, so each is cut out only when it is first read.
+        kept = ("_definition", "_names", "approximation", "quality")
+        shared = {name: own for name, own in vars(self).items() if name in kept}
+        shared["_whole"] = _Whole(self)
+        parts = [object.__new__(type(self)) for _ in range(len(self._layout.bounds) - 1)]
+        for number, part in enumerate(parts):
+            part.__dict__ = {**shared, "_number": number, "_shown": {}}
+        return parts
 
     def to_frame(self) -> pd.DataFrame:
         """Return a pandas table with the input's rows and index. A static variable repeats."""
@@ -76,6 +78,8 @@ class Result(Marked, Mapping[str, Any]):
 
     def in_time_order(self, name: str) -> np.ndarray:
         """Return a variable's numbers or codes by sequence and time, at skipped times too."""
+        if self._whole:
+            return self._whole.values_of(self._number, name)
         if name not in self._values:
             inferable, families = self._definition.inferable, self._definition.families
             linear = any(isinstance(own, NormalRows) for own in self._values.values())
@@ -112,6 +116,8 @@ class Result(Marked, Mapping[str, Any]):
         return f"{type(self).__name__}({dict(self)})"
 
     def _restored(self, values: Any) -> Any:
+        if self._whole and self._whole.layout.places is None:
+            return values
         if isinstance(values, np.ndarray):
             return self._layout.restore(values)
         moved = self._layout.order is not None or self._layout.places is not None
@@ -131,25 +137,44 @@ class Result(Marked, Mapping[str, Any]):
         raise NotImplementedError
 
     def _index(self) -> pd.Index | None:
+        if self._whole:
+            return self._whole.index_of(self._number)
         first, *rest = self._layout.indexes or [None]
         return first.append(rest) if rest else first
 
-    def _cut(self, number: int, rows: slice, names: Any) -> Arrays:
-        statics = self._definition.template.statics
-        return {
-            n: self.in_time_order(n)[slice(number, number + 1) if n in statics else rows]
-            for n in names
-        }
+    @cached_property
+    def _layout(self) -> Layout:
+        """That of a part which `split` has made. Any other result is given its own."""
+        assert self._whole
+        return self._whole.layout_of(self._number)
 
-    def _part(self, number: int, name: Any, rows: slice, index: Any, given: list[int]) -> Self:
-        """Return the result for one sequence. `given` has the bounds among the user's rows."""
-        part, own, places = copy(self), slice(*given[number : number + 2]), self._layout.places
-        bounds = np.array([0, rows.stop - rows.start])
-        places = None if places is None else places[own] - rows.start
-        layout = Layout(bounds, [name], None, () if index is None else (index[own],), places)
-        more = self._more and partial(self._cut, number, rows)
-        Result.__init__(part, self._definition, layout, self._cut(number, rows, self), more)
-        return part
+
+class _Whole:
+    """A result, as the parts that it is split into see it."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.layout = result, result._layout
+        self.bounds, self.given = self.layout.bounds, self.layout.given_bounds
+
+    @cached_property
+    def _index(self) -> pd.Index | None:
+        index, order = self.result._index(), self.layout.order
+        return index if index is None or order is None else index[order]
+
+    def index_of(self, number: int) -> pd.Index | None:
+        return None if self._index is None else self._index[slice(*self.given[number : number + 2])]
+
+    def layout_of(self, number: int) -> Layout:
+        bounds, (_, ids, _, _, places, _) = self.bounds[number : number + 2], self.layout
+        if places is not None:
+            places = places[slice(*self.given[number : number + 2])] - bounds[0]
+        return Layout(bounds - bounds[0], [ids[number] if ids else number], places=places)
+
+    def values_of(self, number: int, name: str) -> Any:
+        values = self.result.in_time_order(name)
+        if name in self.result._definition.template.statics:
+            return values[number : number + 1]
+        return values[self.bounds[number] : self.bounds[number + 1]]
 
 
 class Probabilities(Result):
@@ -169,11 +194,7 @@ class Probabilities(Result):
 
 
 class Decoding(Result):
-    """The jointly best labels, and the likeliest values of real variables.
-
-    Attributes:
-        log_probs: each sequence's log joint probability of these labels and the data.
-    """
+    """The jointly best labels, and the likeliest values of real variables."""
 
     def __init__(
         self, definition: Definition, layout: Layout, codes: Mapping[str, Ints], log_probs: Floats
@@ -199,7 +220,7 @@ class Decoding(Result):
         # pandas infers a type from the few labels, not from every row.
         return {name: pd.Series(alphabet(self._definition.families[name]).array).array.take(values)}
 
-    def _part(self, number: int, name: Any, rows: slice, index: Any, given: list[int]) -> Self:
-        part = super()._part(number, name, rows, index, given)
-        part.log_probs = self.log_probs[number : number + 1]
-        return part
+    @cached_property
+    def log_probs(self) -> Floats:
+        """Each sequence's log joint probability of these labels and the data."""
+        return self._whole.result.log_probs[self._number : self._number + 1]  # type: ignore[attr-defined, union-attr]

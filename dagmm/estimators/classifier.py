@@ -159,7 +159,6 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def _options(self, dataset: Dataset, seed: int) -> dict[str, Any]:
         """Return the arguments of each class's fit."""
-        # A class's own data may be too little to compile for, when all of it is not.
         given = {k: v for k, v in (self.fit_options or {}).items() if k not in _READING_OPTIONS}
         return {"restarts": 1, "seed": seed, "progress": False} | given
 

@@ -6,7 +6,7 @@ stay still. One such channel can then outvote all the others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -18,8 +18,9 @@ from dagmm.data import Dataset
 from dagmm.definition import Definition
 from dagmm.estimators.outliers import strays
 from dagmm.estimators.ragged import map_datasets
-from dagmm.families import Gaussian, GaussianMixture
+from dagmm.families import Gaussian, GaussianMixture, Params
 from dagmm.families.spread import fill_gaps
+from dagmm.graph import Factor
 from dagmm.model import Model
 from dagmm.support.arrays import Floats, Ints
 
@@ -66,17 +67,28 @@ def _variances(values: Floats) -> Floats:
 
 def with_floors(definition: Definition, pooled: Mapping[str, Floats], share: float) -> Definition:
     """Return the definition with these floors, and any covariances that it has raised to them."""
-    families, params = dict(definition.families), dict(definition.params)
+    families = dict(definition.families)
     for name, variances in pooled.items():
         family: Any = deepcopy(families[name])
-        gaussian, floor = getattr(family, "part", family), share * variances
-        family.min_variance = gaussian.min_variance = tuple(floor.tolist())
-        families[name], shape = family, gaussian.shapes(0)["cov"]
-        for factor, own in definition.params.items():
-            if factor.name == name and (factor, "cov") not in definition.frozen:
-                cov = gaussian.floored(own["cov"].reshape(-1, *shape).copy(), floor)
-                params[factor] = {**own, "cov": cov.reshape(own["cov"].shape)}
-    return replace(definition, families=families, params=params)
+        family.min_variance = getattr(family, "part", family).min_variance = tuple(
+            (share * variances).tolist()
+        )
+        families[name] = family
+    floored = replace(definition, families=families)
+    return floored.with_params(_raised(floored, pooled))
+
+
+def _raised(definition: Definition, names: Collection[str]) -> dict[Factor, Params]:
+    """Return the parameters, with the covariances of some variables raised to their floors."""
+    params = dict(definition.params)
+    for factor, own in definition.params.items():
+        if factor.name in names and (factor, "cov") not in definition.frozen:
+            family: Any = definition.families[factor.name]
+            gaussian = getattr(family, "part", family)
+            flat = own["cov"].reshape(-1, *gaussian.shapes(0)["cov"]).copy()
+            cov = gaussian.floored(flat, np.array(gaussian.min_variance))
+            params[factor] = {**own, "cov": cov.reshape(own["cov"].shape)}
+    return params
 
 
 def choose_share(
@@ -104,11 +116,15 @@ def choose_share(
         _thinned(own[c:], _MOST_HELD // len(usable)) for own, c in zip(usable, cuts, strict=True)
     ]
     test = dataset.sequences(np.concatenate(held)).trimmed(definition.template)
-    loose = with_floors(definition, pooled, SHARES[0])
+    # Each of these serves every class, so that what is derived from its structure is kept.
+    floored = [with_floors(definition, pooled, share) for share in SHARES]
 
     def trial(part: Dataset) -> list[Floats]:
-        fitted = fit(loose, part).definition
-        return [score(with_floors(fitted, pooled, share), test) for share in SHARES]
+        fitted = fit(floored[0], part).definition
+        if (fitted.knots, fitted.sparse) != (definition.knots, definition.sparse):
+            return [score(with_floors(fitted, pooled, share), test) for share in SHARES]
+        models = (own.with_params(fitted.params) for own in floored)
+        return [score(own.with_params(_raised(own, pooled)), test) for own in models]
 
     parts = [dataset.sequences(chosen).trimmed(definition.template) for chosen in kept]
     scores = np.transpose(map_datasets(trial, parts), (1, 2, 0))

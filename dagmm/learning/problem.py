@@ -24,6 +24,7 @@ from dagmm.learning.source import Source, weighted_rows
 
 _ROUNDING = 1e-10  # relative to the objective; what rounding can lose over millions of rows
 _WOBBLE = 1e-3  # nats a row; an approximate objective that falls further has overshot
+_LARGE_MODEL = 2**16  # entries of its tables
 _MOST_HALVINGS = 16  # a Newton step that is this much too long says nothing of the way up
 
 _Part = tuple[float, Mapping[Factor, Statistics]]  # a shard's score and statistics
@@ -53,14 +54,20 @@ class Problem:
         """The bundles that have a prior."""
         return [bundle for bundle in self.bundles if np.count_nonzero(bundle.prior.weight)]
 
+    @cached_property
+    def _large(self) -> bool:
+        return sum(bundle.prior.weight.size for bundle in self.bundles) > _LARGE_MODEL
+
     def evaluate(self, definition: Definition) -> Point:
         """Make one pass over the data."""
         each = _best_paths if self.viterbi else _expected
+        # What a pass derives from a large model would else stay, with each point that is kept.
+        model = definition.with_params(definition.params) if self._large else definition
         if approximation := self.backend.approximation:
-            found = self.source.map(_with_quality, each, definition, self.backend)
+            found = self.source.map(_with_quality, each, model, self.backend)
             point = self._pooled(definition, [part for part, _ in found])
             return point._replace(quality=approximation.combined(own for _, own in found))
-        return self._pooled(definition, self.source.map(each, definition, self.backend))
+        return self._pooled(definition, self.source.map(each, model, self.backend))
 
     def _pooled(self, definition: Definition, parts: list[_Part]) -> Point:
         if len(parts) == 1:

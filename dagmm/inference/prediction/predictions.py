@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -30,11 +30,15 @@ class Predictions(Marked, Mapping[str, Any]):
     """
 
     def __init__(self, definition: Definition, layout: Layout, found: Mapping[str, Any]) -> None:
-        self._definition, self._layout, self._names = definition, layout, list(found)
+        self._definition, self._names = definition, list(found)
         self._reals = {name: x for name, x in found.items() if isinstance(x, Prediction)}
         labels = {name: x for name, x in found.items() if name not in self._reals}
         self._labels = Probabilities(definition, layout, labels)
         self._rows = layout.restore(np.arange(layout.bounds[-1]))
+
+    @property
+    def _layout(self) -> Layout:
+        return self._labels._layout
 
     @property
     def sequences(self) -> list[Any]:
@@ -42,12 +46,10 @@ class Predictions(Marked, Mapping[str, Any]):
 
     def split(self) -> list[Self]:
         """Return one result for each sequence, its rows in time order."""
-        parts, layout = [], self._layout
-        rows, bounds = np.sort(self._rows), layout.given_bounds
-        for number, labels in enumerate(self._labels.split()):
-            parts.append(part := copy(self))
-            part._labels, part._rows = labels, rows[bounds[number] : bounds[number + 1]]
-            part._layout = Layout(np.array([0, len(part._rows)]))
+        rows, bounds = np.sort(self._rows), pairwise(self._layout.given_bounds.tolist())
+        parts = [object.__new__(type(self)) for _ in range(len(self._layout.bounds) - 1)]
+        for part, labels, span in zip(parts, self._labels.split(), bounds, strict=True):
+            part.__dict__ = {**vars(self), "_labels": labels, "_rows": rows[slice(*span)]}
         return parts
 
     def to_frame(self) -> pd.DataFrame:

@@ -131,6 +131,8 @@ class Ascent:
         """Run one more race on an excerpt, with these changes to the search."""
         rng = np.random.default_rng(self.seeds.spawn(1)[0]) if self.races else self.search.rng
         search = replace(self.search, rng=rng, **changes)
+        for earlier in [race for race in self.races if race.leader][:-1]:
+            earlier.leader, earlier.optima = None, []  # which may be large
         self.races.append(search.race)
         racing = partial(explore_reals, proceed=self.reals) if self.reals else explore
         self.races[-1] = self.source.on_excerpt(excerpt, racing, search, self.watch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -84,10 +85,13 @@ class Labeller:
             if moves.one_way and (name in large or moves.silent.any()) and self._known(name) is None
         ]
         self.children = {n: found[n] for n in self.moves if n not in (*large, *self.paced)}
-        self.points = {f: embed(positions, f) for own in self.children.values() for f in own}
         self.rows: dict[Factor, Shown] = {}
         self.first = True
         self.unnamed = [n for n in self.children if self._known(n) is None and self.moves[n].free]
+
+    @cached_property
+    def points(self) -> dict[Factor, Points]:
+        return {f: embed(self.positions, f) for own in self.children.values() for f in own}
 
     def splits(self, best: Mapping[str, Ints]) -> list[dict[str, Ints]]:
         """Return variants of a fit's labels in which a state that holds two kinds is split."""
@@ -130,9 +134,12 @@ class Labeller:
         labels = self.observed()
         for name in self.paced:
             labels |= self._codes((name,), self._along(self._size(name)))
-        left = dict(self.points)
         groups = self._groups(jointly=style in (Style.VALUES, Style.MOVED, Style.SHAKEN))
         moved = groups[self.rng.integers(len(groups))] if groups else None
+        if self.first and len(groups) == 1 and self._needs_no_points(groups[0]):
+            labels |= self._codes(groups[0], self._along(self._size(groups[0][0])))
+            groups = []
+        left = dict(self.points) if groups else {}
         for group in groups:
             factors, sizes = self.children[group[0]], [self._size(n) for n in group]
             symbolic = all(self.definition.families[factor.name].discrete for factor in factors)
@@ -293,6 +300,11 @@ class Labeller:
             clear = weights.max(1) > 0.6 * weights.sum(1)
             codes = self._by_row(np.where(clear, weights.argmax(1), MISSING))
         return np.where(codes == MISSING, MISSING, self._cells((name,), {name: codes}))
+
+    def _needs_no_points(self, group: tuple[str, ...]) -> bool:
+        """Whether a first guess would only share the labels out along each sequence."""
+        timed = group[0] not in self.definition.template.statics
+        return timed and self._one_way(group) and self._known(group[0]) is None
 
     def _one_way(self, group: tuple[str, ...]) -> bool:
         return len(group) == 1 and self.moves[group[0]].one_way

@@ -31,6 +31,7 @@ _GAIN = 1e-5  # for each row: a trial has converged when an update gains less
 _LEAST_ITERATIONS = 4  # the first gains say more about the guess than about where it leads
 HOPE = 50  # a trial goes on while this many more gains like its last would make it the best
 _NEAR = 0.02  # the share of the expected counts in which two climbs to one optimum may differ
+_MOST_MARKS = 2**14  # of one table, in the fingerprint that each optimum keeps
 _AHEAD = 3.0  # a run is closing in when this many more gains, of at most as many nats, would do
 _RIVAL = 25.0  # nats; optima this close are ways of fitting the noise, of which there may be many
 # A race is over when so many guesses have reached the record, or so many in a row for each unknown
@@ -164,4 +165,9 @@ def _fingerprint(run: Run) -> Floats:
         else family.component_counts(found)
         for factor, found in (run.last.statistics.items() if run.last else ())
     ]
-    return np.concatenate([[], *(np.sort(own, axis=None) for own in counts)])
+    # Sums of neighbouring counts stand for those of a large table.
+    ordered = (np.sort(own, axis=None) for own in counts)
+    parts = (
+        np.add.reduceat(x, range(0, len(x), len(x) // _MOST_MARKS + 1)) for x in ordered if x.size
+    )
+    return np.concatenate([[], *parts])
