@@ -94,7 +94,7 @@ def split(s):
 
 @feature
 def smooth_joint(s):
-    name = next((name for name in s.smoothed if name != "c"))
+    name = next(name for name in s.smoothed if name != "c")
     joint = s.model.smooth_joint(s.one, [f"{name}[t-1]", f"{name}[t]"], **s.options)
     assert_allclose(joint[1:].sum(1), s.smoothed[name][1:LENGTH], atol=1e-9)
 

@@ -3,13 +3,12 @@
     DAGMM_DATA=FOLDER python -m tests.benchmarks.classification
 
 hmmlearn keeps its defaults: 10 iterations, in log space, as its scaling mode underflows on these
-models. dagmm's times are the best of three, so they leave out compilation.
+models. Times leave out compilation.
 """
 
 import logging
 import os
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import numpy as np
 from hmmlearn.hmm import GaussianHMM
 
 from examples.classification import codebook, gaussian, read
+from tests.benchmarks.timing import best_time, duration, print_table
 
 STATES = 5
 
@@ -55,33 +55,24 @@ class Loop:
         return np.array(list(self.models))[np.argmax(scores, axis=1)]
 
 
-def measure(make, train, test, repeats):
-    """Return the accuracy, and the seconds to fit and to predict."""
-    times = []
-    for _ in range(repeats):
-        classifier, start = make(), time.perf_counter()
-        classifier.fit(*train)
-        middle = time.perf_counter()
-        guesses = classifier.predict(test[0])
-        times.append((middle - start, time.perf_counter() - middle))
-    return np.mean(guesses == test[1]), *np.min(times, axis=0)
-
-
-def main(folder):
-    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    routes = [
-        ("hmmlearn", Loop, 1),
-        ("hmmlearn, from equal segments", partial(Loop, True), 1),
-        ("dagmm", gaussian, 3),
-        ("dagmm, codebook of 64", codebook, 3),
-    ]
-    print("| Data | Classifier | Accuracy | Fit | Predict |\n|---|---|---|---|---|")
+def rows(folder):
+    routes = {
+        "hmmlearn": Loop,
+        "hmmlearn, from equal segments": partial(Loop, True),
+        "dagmm": gaussian,
+        "dagmm, codebook of 64": codebook,
+    }
     for name in "japanese_vowels", "auslan":
-        train, test = read(folder / name / "train.csv.gz"), read(folder / name / "test.csv.gz")
-        for route, make, repeats in routes:
-            right, fit, predict = measure(make, train, test, repeats)
-            print(f"| {name} | {route} | {right:.1%} | {fit:.3f} s | {predict:.3f} s |", flush=True)
+        train, (test, truth) = (
+            read(folder / name / f"{part}.csv.gz") for part in ("train", "test")
+        )
+        for route, make in routes.items():
+            fitted, fit = best_time(lambda: make().fit(*train), most_seconds=2)  # noqa: B023
+            guesses, predict = best_time(partial(fitted.predict, test))
+            yield name, route, f"{np.mean(guesses == truth):.1%}", duration(fit), duration(predict)
 
 
 if __name__ == "__main__":
-    main(Path(os.environ.get("DAGMM_DATA") or sys.exit(__doc__)))
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    header = ["Data", "Classifier", "Accuracy", "Fit", "Predict"]
+    print_table(header, rows(Path(os.environ.get("DAGMM_DATA") or sys.exit(__doc__))))

@@ -7,10 +7,9 @@ import gzip
 import os
 import signal
 import threading
-import tracemalloc
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,14 @@ from dagmm import zoo
 from tests.benchmarks.contenders import TASKS, dagmm_calls, hmmlearn_calls
 from tests.benchmarks.grid import check
 from tests.benchmarks.problems import random_problem
-from tests.benchmarks.timing import best_time, compared, duration, print_table
+from tests.benchmarks.timing import (
+    best_time,
+    compared,
+    duration,
+    peak_megabytes,
+    print_table,
+    timed,
+)
 from tests.benchmarks.waiting import first_calls, whole_processes
 
 
@@ -46,22 +52,18 @@ def genome(folder):
 
 def memory(title, call):
     call()
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"Memory beyond the input: {title}", f"{peak / 1e6:.1f} MB"
+    return f"Memory beyond the input: {title}", f"{peak_megabytes(call):.1f} MB"
 
 
 def interrupt(model, data):
+    def until_interrupted():
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with suppress(KeyboardInterrupt):
+            while True:
+                model.smooth(data)
+
     model.smooth(data[:20_000])
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    start = perf_counter()
-    try:
-        while True:
-            model.smooth(data)
-    except KeyboardInterrupt:
-        return "Ctrl-C, smoothing 1,000 dense states", duration(perf_counter() - start - 0.5)
+    return "Ctrl-C, smoothing 1,000 dense states", duration(timed(until_interrupted)[1] - 0.5)
 
 
 def others():
@@ -74,6 +76,10 @@ def others():
         data, options = symbols[: 50 * count], {"lengths": np.full(count, 50), "max_iter": 1}
         title = f"EM on {count:,} sequences of 50"
         yield memory(title, lambda data=data, options=options: model.copy().fit(data, **options))
+    many = model.smooth(symbols[:5_000_000], lengths=np.full(1_000_000, 5))
+    yield "`split()` of a million sequences", duration(timed(many.split)[1])
+    wide, words = zoo.standard(10, 100_000), np.random.default_rng(0).zipf(1.2, 200_000) % 100_000
+    yield memory("a default fit with 100,000 symbols", lambda: wide.copy().fit(words))
     yield interrupt(zoo.standard(1000, 20).randomize(0), symbols[:200_000])
 
 

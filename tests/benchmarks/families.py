@@ -10,25 +10,16 @@ import logging
 import os
 import sys
 from functools import partial
-from time import perf_counter
 
 import numpy as np
 
 import dagmm
 from examples import transplants
-from tests.benchmarks.timing import best_time, compared, duration, print_table
+from tests.benchmarks.timing import best_time, compared, duration, first_and_best, print_table
 from tests.families.catalogue import JOINT, SINGLE
 
 ROWS, PEER_ROWS, ITERATIONS = 10_000, 50_000, 10
 MSM = {"visits": 3986.0871, "deaths": 3968.7979, "misread": 3933.7379}  # -2 log L
-
-
-def first_and_best(call):
-    start = perf_counter()
-    call()
-    first = perf_counter() - start
-    result, best = best_time(call)
-    return result, duration(first), duration(best)
 
 
 def transplant_rows():
@@ -38,7 +29,7 @@ def transplant_rows():
         model, *times = first_and_best(lambda d=declare: d().fit(data, by="PTNUM", prior=0))
         deviance = -2 * model.log_likelihood(data, by="PTNUM")
         assert abs(deviance - published) < 1e-3, (name, deviance)
-        yield name, f"{deviance:.4f}", *times
+        yield name, f"{deviance:.4f}", *map(duration, times)
 
 
 def sticky(states, family):
@@ -58,7 +49,7 @@ def family_rows(entries):
         model, *times = first_and_best(lambda t=truth, d=data: t.copy(params=False).fit(d))
         gain = model.log_likelihood(data) - truth.log_likelihood(data)
         assert gain > 0, (name, gain)
-        yield name, f"{gain:.1f}", *times
+        yield name, f"{gain:.1f}", *map(duration, times)
 
 
 def iterations(start, data):

@@ -23,12 +23,11 @@ import re
 import tempfile
 from itertools import combinations
 from statistics import median
-from time import perf_counter
 
 import numpy as np
 
 import dagmm
-from tests.benchmarks.timing import duration, print_table
+from tests.benchmarks.timing import duration, print_table, timed
 
 ROWS, MAX_LAG, STRENGTH, HIDDEN = 20_000, 2, 0.2, "s"
 
@@ -118,13 +117,14 @@ def is_recovered(found, truth):
 def by_pyagrum(data):
     from pyagrum import ktbn
 
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(f"{folder}/rows1.csv", index=False)
-        start = perf_counter()
+    def learn(folder):
         learner = ktbn.KTBNLearner(folder, "rows", 1, MAX_LAG + 1, set())
         learner.useScoreBIC().useGreedyHillClimbing().useSmoothingPrior(1e-3)
-        arcs = learner.learnKTBN().arcs()
-        seconds = perf_counter() - start
+        return learner.learnKTBN().arcs()
+
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(f"{folder}/rows1.csv", index=False)
+        arcs, seconds = timed(learn, folder)
     return {
         name: [(parent, MAX_LAG - t) for (parent, t), child in arcs if child == (name, MAX_LAG)]
         for name in data
@@ -138,9 +138,7 @@ def trial(kind, seed):
     if kind == "gaps":
         data = data.mask(np.random.default_rng(seed).random(data.shape) < 0.1)
     start, hidden = dagmm.Model(formula(dict.fromkeys(sizes, ())), sizes), sizes.keys() & {HIDDEN}
-    clock = perf_counter()
-    found = dagmm.search(start, data, MAX_LAG, hidden=hidden)
-    seconds = perf_counter() - clock
+    found, seconds = timed(dagmm.search, start, data, MAX_LAG, hidden=hidden)
     result = [is_recovered(edges_of(found), edges_of(truth)), seconds]
     result.append(result[0] or found.bic(data) <= truth.fit(data, restarts=1).bic(data) + 1)
     if kind in ("observed", "weak"):

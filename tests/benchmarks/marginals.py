@@ -8,20 +8,17 @@ making the engine. Repeated calls keep the network and the engine. Times are med
 leave out the copying of its posteriors into arrays.
 """
 
-import gzip
-import os
 import sys
 import warnings
-from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 import numpy as np
 import pyagrum
 
 import dagmm
 from dagmm import zoo
-from tests.benchmarks.timing import duration, print_table
+from tests.benchmarks.networks import published_networks
+from tests.benchmarks.timing import duration, print_table, timed
 
 FIRST_CALLS, CALLS, SLICES = 7, 25, 200
 
@@ -39,12 +36,7 @@ def as_pyagrum(network):
 
 
 def median_time(call, arguments):
-    times = []
-    for each in arguments:
-        start = perf_counter()
-        call(*each)
-        times.append(perf_counter() - start)
-    return median(times)
+    return median(timed(call, *each)[1] for each in arguments)
 
 
 def compare(title, load, peer, observed):
@@ -77,14 +69,10 @@ def compare(title, load, peer, observed):
 
 
 def published():
-    from pgmpy.readwrite import BIFReader
-
     rng = np.random.default_rng(0)
-    for path in sorted(Path(os.environ.get("DAGMM_DATA", ".")).glob("bif/*.bif*")):
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
-            source = BIFReader(string=file.read()).get_model()
+    for name, source in published_networks():
         yield compare(
-            path.name,
+            name,
             lambda source=source: dagmm.Network.from_pgmpy(source),
             as_pyagrum(source),
             lambda names: rng.permutation(names)[:3].tolist(),

@@ -5,14 +5,13 @@ python -m tests.benchmarks.mean_field [WORD ...]    # only the rows with all tho
 
 import sys
 from functools import partial
-from time import perf_counter
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 import dagmm
 from dagmm import MeanField, zoo
-from tests.benchmarks.timing import duration, print_table
+from tests.benchmarks.timing import duration, print_table, timed
 
 ROWS = 100_000
 
@@ -70,9 +69,8 @@ def rows(words):
         for task in smooth, fit:
             if all(word in f"{title}: {task.__name__}" for word in words):
                 form, true, names = make()
-                data, start = true.sample(ROWS, seed=0), perf_counter()
-                outcome = task(form, true, data, names)
-                yield title, f"`{task.__name__}`", duration(perf_counter() - start), outcome
+                outcome, seconds = timed(task, form, true, true.sample(ROWS, seed=0), names)
+                yield title, f"`{task.__name__}`", duration(seconds), outcome
 
 
 if __name__ == "__main__":

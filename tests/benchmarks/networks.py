@@ -7,7 +7,6 @@ Every query has new nodes and new evidence, so planning is counted. Answers are 
 
 import gzip
 import os
-import time
 import warnings
 from itertools import product
 from pathlib import Path
@@ -16,13 +15,9 @@ import numpy as np
 
 import dagmm
 from dagmm import zoo
+from tests.benchmarks.timing import timed
 
 QUERIES = 30
-
-
-def timed(call, *arguments, **options):
-    start = time.perf_counter()
-    return call(*arguments, **options), time.perf_counter() - start
 
 
 def outputs(length):
@@ -45,13 +40,17 @@ def compare(title, network, peer, observable, observed):
     print(f"{title:<32}{ours:>10.2f}{theirs:>10.2f}{theirs / ours:>8.1f}x", flush=True)
 
 
-def published():
+def published_networks():
     from pgmpy.readwrite import BIFReader
 
     for path in sorted(Path(os.environ.get("DAGMM_DATA", ".")).glob("bif/*.bif*")):
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
-            peer = BIFReader(string=file.read()).get_model()
-        compare(path.name, dagmm.Network.from_pgmpy(peer), peer, list(peer), 3)
+            yield path.name, BIFReader(string=file.read()).get_model()
+
+
+def published():
+    for name, peer in published_networks():
+        compare(name, dagmm.Network.from_pgmpy(peer), peer, list(peer), 3)
 
 
 def unrolled():

@@ -70,7 +70,7 @@ def rows():
     yield "same_decision, a MEMM under the HMM", lambda: partial(dagmm.same_decision, *memm)
 
 
-def timed(wanted):
+def measured(wanted):
     for title, prepare in rows():
         if not wanted or any(text in title for text in wanted):
             right, seconds = best_time(prepare())
@@ -79,4 +79,4 @@ def timed(wanted):
 
 
 if __name__ == "__main__":
-    print_table(["Call", "Time"], timed(sys.argv[1:]))
+    print_table(["Call", "Time"], measured(sys.argv[1:]))

@@ -1,7 +1,5 @@
 """Time reading alone, for each form of data: `python -m tests.benchmarks.reading`."""
 
-import timeit
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +7,7 @@ import pyarrow as pa
 
 import dagmm
 from dagmm.data import read
+from tests.benchmarks.timing import best_time
 
 ROWS, LENGTH = 2_500_000, 250
 
@@ -48,9 +47,8 @@ def measure(output, data, options):
     def call():
         return read(definition.template, definition.families, data, **options)
 
-    rows = call().dataset.rows
-    calls = 1000 if rows < 1000 else 1
-    return min(timeit.repeat(call, number=calls, repeat=3)) / calls, rows
+    found, seconds = best_time(call)
+    return seconds, found.dataset.rows
 
 
 def main():

@@ -8,14 +8,13 @@
 import os
 import sys
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 import dagmm
-from tests.benchmarks.timing import best_time, compared, duration, print_table
+from tests.benchmarks.timing import best_time, compared, duration, print_table, timed
 
 MOVES = [[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]]
 
@@ -105,10 +104,12 @@ def sampler(draws=4000, vectorized=0):
     counts = pd.read_csv(next(Path(os.environ["DAGMM_DATA"], "earthquakes").glob("*.csv")))[
         "count"
     ].to_numpy()
-    start = perf_counter()
-    model = dagmm.zoo.standard(3, dagmm.Poisson()).fit(counts).sort_states("s", "o")
-    ours = model.posterior(counts, draws).to_arviz().posterior
-    seconds, fitted = perf_counter() - start, model.params["o"]["rate"]
+
+    def fit_and_draw():
+        model = dagmm.zoo.standard(3, dagmm.Poisson()).fit(counts).sort_states("s", "o")
+        return model.params["o"]["rate"], model.posterior(counts, draws).to_arviz().posterior
+
+    (fitted, ours), seconds = timed(fit_and_draw)
 
     def marginal():
         belief = numpyro.sample("start", distributions.Dirichlet(np.ones(3)))
@@ -124,19 +125,20 @@ def sampler(draws=4000, vectorized=0):
         chances = jax.numpy.exp(distributions.Poisson(rate).log_prob(counts[:, None]))
         numpyro.factor("data", jax.numpy.log(jax.lax.scan(step, belief, chances)[1]).sum())
 
-    start = perf_counter()
-    kernel = NUTS(marginal, init_strategy=init_to_value(values={"rate": fitted}))
-    run = MCMC(
-        kernel,
-        num_warmup=300,
-        num_samples=draws // 4,
-        num_chains=4,
-        chain_method="vectorized" if vectorized else "sequential",
-        progress_bar=False,
-    )
-    run.run(jax.random.key(0))
-    theirs = {name: np.asarray(x) for name, x in run.get_samples(group_by_chain=True).items()}
-    peer_seconds, order = perf_counter() - start, theirs["rate"].argsort(-1)
+    def by_numpyro():
+        run = MCMC(
+            NUTS(marginal, init_strategy=init_to_value(values={"rate": fitted})),
+            num_warmup=300,
+            num_samples=draws // 4,
+            num_chains=4,
+            chain_method="vectorized" if vectorized else "sequential",
+            progress_bar=False,
+        )
+        run.run(jax.random.key(0))
+        return {name: np.asarray(x) for name, x in run.get_samples(group_by_chain=True).items()}
+
+    theirs, peer_seconds = timed(by_numpyro)
+    order = theirs["rate"].argsort(-1)
     theirs["moves"] = np.take_along_axis(theirs["moves"], order[..., None], 2)
     theirs = {
         n: np.take_along_axis(x, order[:, :, None] if x.ndim > 3 else order, -1)

@@ -6,13 +6,12 @@ Exits with status 1 if ten times the input costs more than twelve times the time
 """
 
 import sys
-import time
-import tracemalloc
 
 import numpy as np
 
 import dagmm
 from dagmm import zoo
+from tests.benchmarks.timing import best_time, peak_megabytes
 
 JIT = {"engine": "jit"}
 LIMIT = 12
@@ -46,17 +45,7 @@ def calls(rows):
 
 
 def measure(call):
-    """Return the best seconds of three runs, and the peak megabytes of a fourth."""
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return np.array([min(seconds), peak / 1e6])
+    return np.array([best_time(call)[1], peak_megabytes(call)])
 
 
 def main(rows=100_000):

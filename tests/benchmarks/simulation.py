@@ -9,7 +9,7 @@
 import argparse
 import os
 import tempfile
-from time import perf_counter
+from functools import partial
 
 import numba
 import numpy as np
@@ -17,7 +17,7 @@ import pandas as pd  # noqa: F401  (so that no first call pays for importing it)
 
 import dagmm
 from dagmm import zoo
-from tests.benchmarks.timing import best_time, duration, print_table
+from tests.benchmarks.timing import duration, first_and_best, print_table
 
 K = 4
 START = np.full(K, 1 / K)
@@ -158,22 +158,15 @@ PEERS = {
 }
 
 
-def timed(call):
-    """Return a result, and the seconds of the first call and of the best later one."""
-    start = perf_counter()
-    result = call()
-    first = perf_counter() - start
-    return np.ravel(result), first, best_time(call, most_seconds=0.2)[1]
-
-
 def cells(names, peers, sizes):
     for name in names:
         for rows in sizes:
             model, inputs = MODELS[name][0]()
-            ours, *seconds = timed(lambda: model.sample(rows, 1, 0, inputs)["o"])  # noqa: B023
+            ours, *seconds = first_and_best(partial(model.sample, rows, 1, 0, inputs), 0.2)
+            ours = ours["o"].to_numpy()
             for peer in peers:
                 if call := PEERS[peer](name, rows):
-                    theirs, *others = timed(call)
+                    theirs, *others = first_and_best(call, 0.2)
                     error = 5 * ours.std() * (1000 / rows) ** 0.5  # runs last up to 1,000 rows
                     assert abs(ours.mean() - theirs.mean()) < error
                     assert abs(ours.std() - theirs.std()) < error

@@ -5,13 +5,13 @@ Usage: python -m tests.benchmarks.starts [TRIALS] [PATTERN], where PATTERN picks
 
 import re
 import sys
-import time
 from functools import partial
 
 import numpy as np
 
 import dagmm
 from dagmm import zoo
+from tests.benchmarks.timing import timed
 
 MOVE, EMIT = "P(s[t] | s[t-1])", "P(o[t] | s[t])"
 MARGIN = 5.0  # in log-likelihood
@@ -235,9 +235,8 @@ def attempt(model, true, data):
     hidden = [name for name in true.definition.template.modelled if not name.startswith("o")]
     options, steps = {"by": "sequence", "hidden": hidden, "engine": "jit"}, []
     best = true.fit(data, **options).report.history[-1]
-    began = time.process_time()
-    report = model.fit(data, progress=steps.append, **options).report
-    return best - report.history[-1], report.starts, len(steps), time.process_time() - began
+    _, seconds = timed(model.fit, data, progress=steps.append, **options)
+    return best - model.report.history[-1], model.report.starts, len(steps), seconds
 
 
 def main(trials=20, pattern=""):
@@ -247,7 +246,9 @@ def main(trials=20, pattern=""):
         reached = np.mean(short < MARGIN)
         print(f"| {name} | {reached:.1%} | {starts:.0f} | {steps:.0f} | {spent:.2f} |", flush=True)
 
-    print("| Problem | Reached | Mean starts | Mean iterations | Mean CPU s |\n" + "|---" * 5 + "|")
+    print(
+        "| Problem | Reached | Mean starts | Mean iterations | Mean seconds |\n" + "|---" * 5 + "|"
+    )
     everything = []
     for name in (name for name in PROBLEMS if re.search(pattern, name)):
         results = [attempt(*PROBLEMS[name](seed=seed)) for seed in range(int(trials))]

@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import dagmm
 from dagmm.estimators.tagging.features import Features
 from dagmm.estimators.tagging.reader import Reader, read_tags
 from examples import chunking, tagging
+from tests.benchmarks.timing import timed
 
 CRFSUITE = {"c1": 0.1, "c2": 0.1, "max_iterations": 100}
 
@@ -53,21 +53,21 @@ def with_crfsuite(sentences, tags, test, scratch):
     reader, features = Reader(sentences, None), Features()
     matrix = features.fit_transform(reader.read(sentences), read_tags(tags, sentences)[1])
     items = attributes(matrix, sentences)
-    start = time.perf_counter()
-    trainer = pycrfsuite.Trainer(params=CRFSUITE, verbose=False)
-    for example in zip(items, tags, strict=True):
-        trainer.append(*example)
-    trainer.train(str(scratch / "model"))
-    seconds = time.perf_counter() - start
+
+    def train():
+        trainer = pycrfsuite.Trainer(params=CRFSUITE, verbose=False)
+        for example in zip(items, tags, strict=True):
+            trainer.append(*example)
+        trainer.train(str(scratch / "model"))
+
+    _, seconds = timed(train)
     tagger = pycrfsuite.Tagger()
     tagger.open(str(scratch / "model"))
     return list(map(tagger.tag, attributes(features.transform(reader.read(test)), test))), seconds
 
 
 def with_dagmm(sentences, tags, test, scratch):
-    tagger, start = dagmm.Tagger(), time.perf_counter()
-    tagger.fit(sentences, tags)
-    seconds = time.perf_counter() - start
+    tagger, seconds = timed(dagmm.Tagger().fit, sentences, tags)
     return tagger.predict(test), seconds
 
 

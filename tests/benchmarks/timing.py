@@ -1,8 +1,10 @@
 """How every benchmark takes a time and prints a table."""
 
+import tracemalloc
 from time import perf_counter
 
 LEAST_SECONDS, MOST_SECONDS, LEAST_RUNS = 0.1, 0.6, 3
+LONG_SECONDS = 15  # compiling is a small part of a call this long, so it is not repeated
 ROUNDS, TURN_SECONDS = 4, 0.04
 CONTENDING = 1.5  # times the fastest peer's first time; a slower one cannot catch up
 
@@ -21,6 +23,21 @@ def best_time(call, warm_up=0, most_seconds=MOST_SECONDS, least_seconds=LEAST_SE
     while sum(times) < (most_seconds if len(times) < LEAST_RUNS else least_seconds):
         times.append(timed(call)[1])
     return result, min(times)
+
+
+def first_and_best(call, most_seconds=MOST_SECONDS):
+    """Return a first call's result and seconds, and the least seconds of any call."""
+    result, first = timed(call)
+    return result, first, first if first > LONG_SECONDS else best_time(call, 0, most_seconds)[1]
+
+
+def peak_megabytes(call):
+    """Return the most memory that Python and NumPy hold for a call."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def race(own, peers, sizes=None):

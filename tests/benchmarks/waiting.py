@@ -7,14 +7,13 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 
 import dagmm
 from dagmm import zoo
 from tests.benchmarks.problems import random_problem
-from tests.benchmarks.timing import compared, duration
+from tests.benchmarks.timing import compared, duration, timed
 
 # Each defines `fit`, which returns the log-likelihood that it reaches.
 FITS = {
@@ -29,25 +28,26 @@ fit = lambda: hmm.GaussianHMM(states, **options).fit(x).monitor_.history[-1]
 """,
 }
 PROGRAM = """
-import sys, time, numpy
-x, states, fits = numpy.load("x.npy"), int(sys.argv[1]), int(sys.argv[2])
+import sys, numpy
+from tests.benchmarks.timing import timed
+x, states, fits = numpy.load(sys.argv[3]), int(sys.argv[1]), int(sys.argv[2])
 {}
 for _ in range(fits):
-    start, score = time.perf_counter(), fit()
-print(score, time.perf_counter() - start)
+    result = timed(fit)
+print(*result)
 """
 
 
 def process(library, folder, states, fits=1, cache=None):
     """Return a whole process's seconds, its log-likelihood and its last fit's seconds."""
     with tempfile.TemporaryDirectory() as empty:
-        start = perf_counter()
-        printed = subprocess.check_output(
-            [sys.executable, "-c", PROGRAM.format(FITS[library]), str(states), str(fits)],
-            cwd=folder,
+        arguments = states, fits, Path(folder, "x.npy")
+        printed, seconds = timed(
+            subprocess.check_output,
+            [sys.executable, "-c", PROGRAM.format(FITS[library]), *map(str, arguments)],
             env=os.environ | {"DAGMM_CACHE": cache or empty},
         )
-        return perf_counter() - start, *map(float, printed.split())
+        return seconds, *map(float, printed.split())
 
 
 def whole_processes():
@@ -67,9 +67,7 @@ def whole_processes():
 
 
 def seconds_of(call, *arguments, **options):
-    start = perf_counter()
-    call(*arguments, **options)
-    return perf_counter() - start
+    return timed(call, *arguments, **options)[1]
 
 
 def new_sizes():

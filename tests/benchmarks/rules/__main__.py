@@ -8,26 +8,12 @@ Name models or tasks to pick some, as in `genes robot:decode --size 0.1`.
 import argparse
 from importlib import import_module
 from statistics import geometric_mean
-from time import perf_counter
 
 from numpy.testing import assert_allclose
 
-from tests.benchmarks.timing import LEAST_RUNS, duration, print_table
+from tests.benchmarks.timing import duration, first_and_best, print_table
 
 MODELS = ("genes", "haplotypes", "profile", "robot", "words")
-LONG = 15  # seconds; compiling is a small part of a call this long, so it is not repeated
-
-
-def timed(call):
-    """Return a call's result, the time that it first takes, and its least time."""
-    start = perf_counter()
-    result = call()
-    times = [perf_counter() - start]
-    while times[0] < LONG and len(times) <= LEAST_RUNS and sum(times[1:]) < 1:
-        start = perf_counter()
-        call()
-        times.append(perf_counter() - start)
-    return result, times[0], min(times)
 
 
 def rows(picked, size, ratios):
@@ -35,7 +21,9 @@ def rows(picked, size, ratios):
         for title, ours, loops in import_module(f"{__package__}.{name}").tasks(size):
             if wanted not in title:
                 continue
-            (found, first, seconds), (expected, their_first, theirs) = timed(ours), timed(loops)
+            (found, first, seconds), (expected, their_first, theirs) = map(
+                first_and_best, (ours, loops)
+            )
             for one, other in zip(found, expected, strict=True):
                 assert_allclose(one, other, rtol=1e-9, atol=1e-9, err_msg=title)
             ratios.append(theirs / seconds)

@@ -1,13 +1,11 @@
 """The robot, against the forward and Viterbi algorithms over each cell's neighbours."""
 
-import tracemalloc
-from time import perf_counter
-
 import numpy as np
 from numba import njit
 
 from examples import robot
 from examples.robot import ACTIONS, SLIP
+from tests.benchmarks.timing import peak_megabytes, timed
 
 
 @njit
@@ -53,15 +51,12 @@ def viterbi(starts, origins, weights, emit, actions, walls):
 
 def set_up(leads_to):
     """Print what it takes to declare the model and score a first few rows."""
-    costs = []
-    for traced in False, True:
-        if traced:
-            tracemalloc.start()
-        start = perf_counter()
+
+    def call():
         robot.build(leads_to).log_likelihood({"action": ["east"] * 10, "walls": [0] * 10})
-        costs.append(tracemalloc.get_traced_memory()[1] if traced else perf_counter() - start)
-    tracemalloc.stop()
-    print(f"| Robot: set-up and 10 rows | {costs[0]:.2f} s, {costs[1] / 1e6:.0f} MB | | | | |")
+
+    costs = f"{timed(call)[1]:.2f} s, {peak_megabytes(call):.0f} MB"
+    print(f"| Robot: set-up and 10 rows | {costs} | | | | |")
 
 
 def tasks(size):
