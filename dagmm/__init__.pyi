@@ -1,5 +1,6 @@
 """The public names. `__init__.py` reads this file, and imports each when it is first used."""
 
+from . import datasets as datasets
 from . import htk as htk
 from . import plot as plot
 from . import torch as torch
@@ -47,6 +48,7 @@ from .formats.pgmpy import from_pgmpy as from_pgmpy
 from .inference.approximate.beam import Beam as Beam
 from .inference.approximate.collapse import Collapse as Collapse
 from .inference.approximate.mean_field import MeanField as MeanField
+from .inference.approximate.particles import Particles as Particles
 from .model import Model as Model
 from .modelling.composition.alignment import Segment as Segment
 from .modelling.composition.alignment import align as align
@@ -70,4 +72,3 @@ from .proofs.forms.equivalents import equivalent_forms as equivalent_forms
 from .proofs.verdict import Verdict as Verdict
 
 __version__: str
-from .inference.approximate.particles import Particles as Particles

@@ -27,6 +27,10 @@ class Unsupported(DagmmError):
     """The request is well formed, but cannot be answered exactly."""
 
 
+class NotInstalled(Unsupported, ImportError):
+    """The request needs an optional part of the install."""
+
+
 class TooLarge(DagmmError):
     """A table, plan or result is past a documented limit."""
 

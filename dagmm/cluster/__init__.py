@@ -1,14 +1,10 @@
 """Fitting and inference on Dask. Rows stay on the workers; parameters and statistics travel."""
 
-from dagmm.errors import Unsupported
+from dagmm.support.extras import require_extra
 
-try:
-    import dask.dataframe  # noqa: F401
-except ImportError as error:
-    raise Unsupported(
-        "Parquet paths and client= need Dask: pip install 'dask[dataframe,distributed]'. "
-        "On one machine, pandas.read_parquet(path) gives a table that needs neither."
-    ) from error
+require_extra(
+    "dask", "A Parquet path or client=", "On one machine, use pandas.read_parquet(path) instead. "
+)
 
 from dagmm.cluster.results import ClusterDecoding, ClusterResult, query
 from dagmm.cluster.shards import distribute

@@ -223,4 +223,4 @@ class Decoding(Result):
     @cached_property
     def log_probs(self) -> Floats:
         """Each sequence's log joint probability of these labels and the data."""
-        return self._whole.result.log_probs[self._number : self._number + 1]  # type: ignore[attr-defined, union-attr]
+        return self._whole.result.log_probs[self._number : self._number + 1]  # type: ignore[union-attr]

@@ -11,6 +11,7 @@ from dagmm.families import Categorical, Family, Gaussian, GaussianMixture, Multi
 from dagmm.formats.standard import EMISSION, Standard, components, standard_parts
 from dagmm.model import Model
 from dagmm.support.arrays import Floats
+from dagmm.support.extras import require_extra
 
 
 def from_hmmlearn(hmm: Any) -> Model:
@@ -43,10 +44,9 @@ def to_hmmlearn(model: Model) -> Any:
 
 
 def _hmmlearn() -> Any:
-    try:
-        from hmmlearn import hmm
-    except ImportError:
-        raise Unsupported("This needs hmmlearn. Install it with: pip install hmmlearn") from None
+    require_extra("hmmlearn", "Exchange with hmmlearn")
+    from hmmlearn import hmm
+
     return hmm
 
 

@@ -1,1 +1,1 @@
-"""Fitting that takes and returns whole models: `maximize` and `select`."""
+"""Work that takes and returns whole models: choosing, joining, comparing and maximising them."""

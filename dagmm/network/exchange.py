@@ -14,17 +14,17 @@ from dagmm.graph import Node
 from dagmm.network.structure import Structure
 from dagmm.potentials import WeightTable
 from dagmm.support.arrays import Floats
+from dagmm.support.extras import require_extra
 
 _SLACK = 0.01  # what pgmpy itself allows in a distribution's sum
 
 
 def library() -> Any:
     """Import pgmpy, which is optional."""
-    try:
-        import pgmpy.factors.discrete
-        import pgmpy.models
-    except ImportError:
-        raise Unsupported("This needs pgmpy. Install it with: pip install pgmpy") from None
+    require_extra("pgmpy", "Exchange with pgmpy")
+    import pgmpy.factors.discrete
+    import pgmpy.models
+
     return pgmpy
 
 

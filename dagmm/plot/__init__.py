@@ -1,5 +1,9 @@
 """Pictures of models and results. Each function returns a matplotlib `Figure`."""
 
+from dagmm.support.extras import require_extra
+
+require_extra("plot", "A picture")
+
 from dagmm.plot.bands import hidden
 from dagmm.plot.courses import forecast, raster, series, track
 from dagmm.plot.densities import densities

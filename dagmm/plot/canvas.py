@@ -7,19 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
-from dagmm.errors import ParameterError, TooLarge, Unsupported
+from dagmm.errors import ParameterError, TooLarge
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.wording import show
-
-try:
-    from matplotlib import colormaps
-    from matplotlib.axes import Axes
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-except ModuleNotFoundError as error:
-    raise Unsupported("Pictures need matplotlib. Install it: pip install matplotlib") from error
 
 INK = "#22262b"
 FAINT = "#a4aab2"

@@ -16,12 +16,15 @@ from dagmm.support.arrays import Floats
 # A large chain that mixes fast is iterated, as its factors would fill in. One that mixes slowly
 # has few links between its parts, so they stay sparse.
 _ITERATIONS, _SETTLED = 300, 1e-14
+_DENSE_STATES = 64  # up to here, a dense solution takes less than SciPy takes to start
 
 
 def equilibrium(moves: Any, what: object) -> Floats:
     """Solve p = p M for dense matrices, (..., K, K), or a scipy.sparse one. `what` names p."""
     if not isinstance(moves, np.ndarray):
-        return _sparse_equilibrium(moves.tocsr(), what)
+        if moves.shape[0] > _DENSE_STATES:
+            return _sparse_equilibrium(moves.tocsr(), what)
+        moves = moves.toarray()
     flat = moves.reshape(-1, *moves.shape[-2:])
     if flat.all():
         return _by_reduction(flat.copy()).reshape(moves.shape[:-1])

@@ -99,6 +99,7 @@ def find_dates(
     found = {}
     for name in islice((name for name in names if name not in families), _DATE_COLUMNS):
         values = peek(name)
+        values = values.array[:1] if hasattr(values, "array") else values  # pandas would copy all
         first = next(iter(values), None) if _is_sized(values) else None
         if not isinstance(first, Number) and DATE_LIKE.search(str(first)[:40]):
             with suppress(DataError):  # A dict's unused columns may have any length.

@@ -79,7 +79,7 @@ class _Sweep:
     def _shared(
         self, arguments: dict[str, Any], cuts: list[int], scratch: int, sums: Sequence[str]
     ) -> int:
-        parts, addends = [], list[tuple[Floats, Floats]]()
+        parts, addends = list[Any](), list[tuple[Floats, Floats]]()
         totals = [arguments[name] for name in sums]
         for arguments["first"], arguments["stop"] in pairwise(cuts):
             # Zeros, because sparse terms read a little past a tensor.

@@ -22,6 +22,7 @@ from dagmm.reporting.bayes.priors import WIDTH, Priors
 from dagmm.reporting.links import LinkSpace
 from dagmm.support.arguments import check_count, generator
 from dagmm.support.arrays import Floats
+from dagmm.support.extras import require_extra
 from dagmm.support.limits import check_entries
 
 _MOST_PARAMETERS = 2048  # the curvature at the mode takes a pass for each, and is decomposed
@@ -58,6 +59,7 @@ def sample(
     backend: Method,
 ) -> Sampled:
     """Run the chains from around the mode nearest to the present parameters."""
+    require_extra("bayes", "A posterior")
     for name, count in effort._asdict().items():
         check_count(name, count, 1)
     rng, density = generator(seed), Density(definition, dataset, priors, backend)
@@ -121,11 +123,9 @@ class Density:
 
 
 def _run(density: Density, effort: Effort, seed: int) -> Any:
-    try:
-        import nutpie
-        from nutpie.compiled_pyfunc import from_pyfunc
-    except ModuleNotFoundError as error:
-        raise Unsupported("Posteriors need nutpie. Install it: pip install nutpie arviz") from error
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
+
     size = density.space.size
     compiled = from_pyfunc(
         size,

@@ -292,7 +292,7 @@ class Abreast(Walk):
         self.row = Row(0, piece, step, number, since, entries, {}, {}, before, after)
         self._live, self._entering = live, entering
         for slot in self._unusual:
-            self._unusual[slot] = self.code.let("unusual", reduce(or_, entries[slot].each))
+            self._unusual[slot] = self.code.let("unusual", reduce(or_, entries[slot].each))  # type: ignore[type-var]
 
     def _gather(self, reads: Collection[Tensor]) -> None:
         """Fetch the row's weights, and the messages that it reads from the lattice."""

@@ -136,9 +136,9 @@ def evaluation(shape: Shape, target: Arithmetic) -> Function:
         with tile.by_eights() as (at, rows):
             if lowered:
                 code.store(code.numbers("shifts"), rows, tile.work.load(ROWS + at, TILE))
-            for state, count in pairs(code, shape.states):
-                weights = turned.load(at * shape.states + state * TILE, count * TILE)
-                code.store(code.numbers("weights", target), rows * shape.states + state, weights)
+            for first, count in pairs(code, shape.states):
+                weights = turned.load(at * shape.states + first * TILE, count * TILE)
+                code.store(code.numbers("weights", target), rows * shape.states + first, weights)
     code.store(code.numbers("lowest"), 0, low.across("minimum"))
     return code.finish()
 
@@ -180,9 +180,9 @@ def summation(shape: Shape) -> Function:
                     else weight
                 )
                 with code.loop("f", 0, features) as f:
-                    at = ((state * parts + part) * features + f) * TILE
+                    entry = ((state * parts + part) * features + f) * TILE
                     added = (share * tile.line(tile.features + f)).in_one_register()
-                    code.store(sums, at, sums.load(at, TILE) + added)
+                    code.store(sums, entry, sums.load(entry, TILE) + added)
     with code.loop("sum", 0, count) as place:
         code.store(code.numbers("sums"), place, sums.load(place * TILE, TILE).across("add"))
     return code.finish()
