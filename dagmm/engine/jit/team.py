@@ -28,8 +28,9 @@ _STATE, _RUN, _WORDS, _RESULT = range(4)
 _OPEN, _TAKEN, _DONE = range(1, 4)
 # Threads wait by yielding their cores, which takes about a microsecond if nothing else wants them.
 _PATIENCE = 2**12  # yields, after which an idle helper leaves
-_TOO_LONG = 2**10  # yields; a helper that keeps the caller waiting for more has lost its core
-_REST_SECONDS = 0.1  # for which the caller then works alone
+# A helper that loses its core keeps the caller waiting. The caller then works alone for this many
+# times the loss, so that on a busy machine the team costs little.
+_REST, _MOST_LOST_SECONDS = 8, 0.02
 
 
 def together(kernel: Kernel, parts: Sequence[tuple[Any, ...]]) -> int:
@@ -65,14 +66,19 @@ class _Team:
             board[seat * _SEAT_WORDS + _RUN] = kernel.run_address
             board[seat * _SEAT_WORDS + _WORDS] = words = first + 8 * size * seat
             kernel(arguments, words)
-        if self._watch((*self._shared, 0, len(parts))):
-            self.resting_until = monotonic() + _REST_SECONDS
+        started = monotonic()
+        self._watch((*self._shared, 0, len(parts), 0))
+        worked = monotonic()
+        self._watch((*self._shared, 0, 0, len(parts)))
+        now = monotonic()
+        lost = (now - worked) - (worked - started)
+        self.resting_until = now + _REST * min(lost, _MOST_LOST_SECONDS)
         results = board[_RESULT : len(parts) * _SEAT_WORDS : _SEAT_WORDS]
         outcome(min(results))
         return max(results)
 
     def _help(self, seat: int) -> None:
-        self._watch((*self._shared, seat, 0))
+        self._watch((*self._shared, seat, 0, 0))
 
 
 @cache
@@ -83,12 +89,13 @@ def _team(process: int) -> _Team:
 
 @cache
 def _watching() -> Function:
-    """Build the kernel of both the caller, at seat 0, and the helpers.
+    """Build the kernel of both a helper, at its `own` seat, and the caller, at seat 0.
 
-    It returns whether the caller had to wait too long.
+    The caller opens the first `parts` seats and takes those that it can, or waits for `awaited`.
     """
     code = Builder()
-    board, yielding, own, parts = map(code.integer, ("board", "yielding", "own", "parts"))
+    names = "board", "yielding", "own", "parts", "awaited"
+    board, yielding, own, parts, awaited = map(code.integer, names)
 
     def at(seat: Size, field: int) -> Integer:
         return board + (seat * _SEAT_WORDS + field) * 8
@@ -107,20 +114,18 @@ def _watching() -> Function:
 
     def wait() -> None:
         code.let("yielded", whole("call_int", yielding))
-        code.set(idle, idle + 1)
 
     idle = code.counter("idle")
     with code.when(own), code.as_long_as(idle < _PATIENCE):
         wait()
-        code.set(idle, run_if_open(own).choose(0, idle))
+        code.set(idle, run_if_open(own).choose(0, idle + 1))
     with code.loop("seat", 0, parts, rolled=True) as seat:
         code.let("old", whole("swap", at(seat, _STATE), _OPEN))
     with code.loop("seat", 0, parts, rolled=True) as seat:
         run_if_open(seat)
     with (
-        code.loop("seat", 0, parts, rolled=True) as seat,
+        code.loop("seat", 0, awaited, rolled=True) as seat,
         code.as_long_as(~whole("peek", at(seat, _STATE)).equals(_DONE)),
     ):
         wait()
-    code.fail_if(idle > _TOO_LONG, 1)
     return code.finish()
