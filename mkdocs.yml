@@ -2,7 +2,6 @@ site_name: dagmm
 site_description: Hidden Markov models and their variants, written as formulas and compiled.
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -39,45 +38,50 @@ nav:
       - Animal movement: studies/movement.md
       - Economic regimes: studies/regimes.md
       - Disease progression: studies/disease.md
-  - Declare and fit:
-      - Your own variants: variants.md
-      - Formulas: formulas.md
-      - Data: data.md
-      - Families: families.md
-      - Regression: regression.md
-      - Continuous time: continuous-time.md
-      - State-space models: state-space.md
-      - Random effects: random-effects.md
-      - Rules and large models: structure.md
-      - Composed models: composition.md
-      - Learning: learning.md
-      - Learning the graph: search.md
-      - Inference: inference.md
-      - Approximations: approximations.md
-      - Reporting a fit: reporting.md
-      - Bayesian posteriors: posterior.md
-      - Model gallery: gallery.md
-  - Rewrite and prove:
-      - Rewrites: rewrites.md
-      - Equivalence: equivalence.md
       - The paper, checked: paper.md
-      - Unrolled networks: networks.md
-  - Tag and classify:
-      - Estimators: estimators.md
       - Criteria compared: criteria.md
-      - PyTorch: torch.md
-  - Tools:
-      - The command: command.md
-      - Pictures: pictures.md
-      - Files: files.md
-      - HTK: htk.md
-      - Dask: dask.md
-      - Coming from hmmlearn: hmmlearn.md
+  - How-to:
+      - Come from elsewhere:
+          - hmmlearn: hmmlearn.md
+          - statsmodels, R and pomegranate: translations.md
+          - HTK: htk.md
+      - Declare a model:
+          - Your own variants: variants.md
+          - Regression: regression.md
+          - Continuous time: continuous-time.md
+          - State-space models: state-space.md
+          - Random effects: random-effects.md
+          - Rules and large models: structure.md
+          - Composed models: composition.md
+      - Fit and query:
+          - Learning: learning.md
+          - Inference: inference.md
+          - Learning the graph: search.md
+          - Approximations: approximations.md
+          - Dask: dask.md
+      - Report:
+          - Summaries and intervals: reporting.md
+          - Bayesian posteriors: posterior.md
+          - Pictures: pictures.md
+      - Rewrite and prove:
+          - Rewrites: rewrites.md
+          - Equivalence: equivalence.md
+          - Unrolled networks: networks.md
+      - Tag and classify:
+          - Estimators: estimators.md
+          - PyTorch: torch.md
   - Reference:
+      - Formulas: formulas.md
+      - Families: families.md
+      - Data: data.md
+      - Model gallery: gallery.md
+      - The command: command.md
+      - Files: files.md
       - API: api.md
-      - The compiler: compiler.md
-      - A kernel, line by line: kernel.md
-      - Glossary: glossary.md
       - Limits: limits.md
       - Benchmarks: benchmarks.md
-      - Contributing: contributing.md
+      - Inside:
+          - The compiler: compiler.md
+          - A kernel, line by line: kernel.md
+          - Glossary: glossary.md
+          - Contributing: contributing.md

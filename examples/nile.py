@@ -1,24 +1,14 @@
-"""The Nile's yearly flow at Aswan, 1871 to 1970 (Cobb, 1978), as a drifting level seen in noise.
-
-Usage: python examples/nile.py [FOLDER], where FOLDER holds nile/nile.csv.
-"""
-
-import os
-import sys
-from pathlib import Path
-
-import pandas as pd
+"""The Nile's yearly flow at Aswan, 1871 to 1970 (Cobb, 1978), as a drifting level seen in noise."""
 
 import dagmm
 
 if __name__ == "__main__":
-    folder = sys.argv[1] if len(sys.argv) > 1 else os.environ["DAGMM_DATA"]
-    data = pd.read_csv(Path(folder, "nile", "nile.csv"), index_col="year")
+    data = dagmm.datasets.nile()
     model = dagmm.zoo.local_level("volume").fit(data)
     print(model.summary(data))
 
     level = model.smooth(data).to_frame()
-    print(level.loc[[1871, 1898, 1970]].round(1))
+    print(level.loc[["1871", "1898", "1970"]].round(1))
     print("the level fell fastest in", level["x.mean"].diff().idxmin())
 
     low, high = model.forecast(data, 5)["o"].quantile([0.05, 0.95])

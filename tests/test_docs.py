@@ -16,10 +16,12 @@ from dagmm.cli import main
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# What these pages print is all shown on them.
+WORKED = [ROOT / "docs/tutorial.md", *sorted(ROOT.glob("docs/studies/*.md"))]
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if BLOCK.search(page.read_text("utf-8"))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if page not in WORKED and BLOCK.search(page.read_text("utf-8"))
 ]
 
 
@@ -39,11 +41,11 @@ def test_a_pages_python_blocks_run_in_order(page, monkeypatch):
         exec(compile(padding + block[1], str(page), "exec"), module.__dict__)
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/studies/*.md")), ids=lambda p: p.name)
-def test_a_study_prints_the_figures_that_its_page_shows(page, real_data, monkeypatch, capsys):
+@pytest.mark.parametrize("page", WORKED, ids=lambda page: page.name)
+def test_a_worked_page_prints_the_figures_that_it_shows(page, request, monkeypatch, capsys):
     text = page.read_text("utf-8")
     for name in re.findall(r'read_csv\("(\w+)\.csv"', text):
-        shutil.copy(real_data / name / f"{name}.csv", ".")
+        shutil.copy(request.getfixturevalue("real_data") / name / f"{name}.csv", ".")
     test_a_pages_python_blocks_run_in_order(page, monkeypatch)
     shown = "".join(re.findall(r"^```text\n(.*?)^```$", text, re.M | re.S))
     for ours, theirs in zip(capsys.readouterr().out.split(), shown.split(), strict=True):

@@ -44,7 +44,9 @@ def test_the_wheel_runs_the_demo_and_the_tutorial(tmp_path):
 
     script = installed.entry_points["dagmm"]
     dagmm = f"from {script.module} import {script.attr}; {script.attr}()"
-    assert "log P = " in run(dagmm, "demo").stdout
-    assert "need matplotlib" in run(dagmm, "draw", "P(s[t])", "-o", "s.png", status=2).stderr
+    assert "1899 to 1970" in run(dagmm, "demo").stdout
+    assert "dagmm[plot]" in run(dagmm, "draw", "P(s[t])", "-o", "s.png", status=2).stderr
+    for use, extra in ("Tagger", "estimators"), ("same_decision", "criteria"):
+        assert f"dagmm[{extra}]" in run(f"from dagmm import {use}", status=1).stderr
     tutorial = BLOCK.findall((ROOT / "docs/tutorial.md").read_text("utf-8"))
     run("\n".join([*tutorial, "from dagmm import *", "import inspect; inspect.getmembers(dagmm)"]))

@@ -1,85 +1,70 @@
-"""A tour that needs no files."""
+"""A tour on the data that dagmm ships."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from itertools import groupby
 from textwrap import indent
-from typing import Any
 
 import click
 
 import dagmm
 
-_VARIABLES: dict[str, Any] = {"s": ["fair", "loaded"], "o": [1, 2, 3, 4, 5, 6]}
-_FAIR, _LOADED = [1 / 6] * 6, [0.08] * 5 + [0.6]
+_RATE = "P(rate[t] | regime[t], rate[t-1])"
+_MOVES = {
+    "plain": "P(regime[t] | regime[t-1])",
+    "feedback": "P(regime[t] | regime[t-1], rate[t-1])",
+}
 
 
 @click.command()
 def demo() -> None:
-    """Declare two models, rewrite them, compile one and decode."""
-    click.echo("A casino swaps between a fair and a loaded die (s). Only the throws (o) are seen.")
-
-    _heading("1. The throw depends on the previous die too (Xue and Titterington's equation 22)")
-    _reverse(_state_dependent(), "s[t] -> o[t]")
-
-    _heading("2. The swap depends on the previous throw (their equation 24, Li's HMMSDO)")
-    model = _output_dependent()
-    rewritten = _reverse(model, "o[t-1] -> s[t]")
-
-    _heading("3. The plan that the compiler derives for model 2")
-    _show(model.compile(observed=["o"]))
-
-    _heading("4. Decoding 70 throws drawn from model 2 (. fair, L loaded)")
-    drawn = model.sample(70, seed=2)
-    rows = {"throws": "".join(map(str, drawn["o"])), "true die": _strip(drawn["s"])}
-    for name, form in ("model 2", model), ("reversed", rewritten):
-        best = form.decode(drawn[["o"]])
-        rows[name] = f"{_strip(best['s'])}  log P = {best.log_prob:.6f}"
-    _show("\n".join(f"{name:<9} {row}" for name, row in rows.items()))
+    """Fit models to two real series, then rewrite one and prove it unchanged."""
+    _heading("1. When did the Nile's flow change?")
+    _find_the_change()
+    _heading("2. Do high US interest rates bring turbulent ones? Try one more parent.")
+    model = _compare_variants()
+    _heading("3. The plan that the compiler derived for the winner")
+    _show(model.compile(observed=["rate"]))
+    _heading("4. Is such feedback a new kind of model? Turn the edge around, for any symbols.")
+    _reverse_the_feedback()
     click.echo("\nNext: dagmm fit --help")
 
 
-def _state_dependent() -> dagmm.Model:
-    """Return a casino whose loaded die takes a throw to warm up."""
-    warming_up = [0.14] * 5 + [0.3]
-    return dagmm.Model(
-        "P(s[t] | s[t-1]) P(o[t] | s[t], s[t-1])",
-        _VARIABLES,
-        {
-            "P(s[0])": [0.5, 0.5],
-            "P(s[t] | s[t-1])": [[0.95, 0.05], [0.1, 0.9]],
-            "P(o[0] | s[0])": [_FAIR, _LOADED],
-            "P(o[t] | s[t], s[t-1])": [[_FAIR, _FAIR], [warming_up, _LOADED]],
-        },
-    )
+def _find_the_change() -> None:
+    nile = dagmm.datasets.nile()
+    formula = "P(era[t] | era[t-1]) P(volume[t] | era[t])"
+    model = dagmm.Model(formula, {"era": 2, "volume": dagmm.Gaussian()}).fit(nile)
+    means, lines = model.params["volume"]["mean"], [formula]
+    for era, rows in groupby(model.decode(nile).to_frame()["era"].items(), lambda row: row[1]):
+        years = [year for year, _ in rows]
+        lines.append(
+            f"{years[0]} to {years[-1]}: {means[era] / 10:.0f} billion cubic metres a year"
+        )
+    _show("\n".join(lines))
 
 
-def _output_dependent() -> dagmm.Model:
-    """Return a casino that favours the loaded die after a six."""
-    from_fair, from_loaded = (
-        [[0.97, 0.03]] * 5 + [[0.85, 0.15]],
-        [[0.15, 0.85]] * 5 + [[0.03, 0.97]],
-    )
-    return dagmm.Model(
-        "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])",
-        _VARIABLES,
-        {
-            "P(s[0])": [0.5, 0.5],
-            "P(s[t] | s[t-1], o[t-1])": [from_fair, from_loaded],
-            "P(o[t] | s[t])": [_FAIR, _LOADED],
-        },
-    )
+def _compare_variants() -> dagmm.Model:
+    variables = {"regime": 2, "rate": dagmm.Gaussian()}
+    candidates = {
+        name: dagmm.Model(f"{moves} {_RATE}", variables, condition_on={"rate": 1})
+        for name, moves in _MOVES.items()
+    }
+    best = dagmm.select(candidates, dagmm.datasets.fedfunds())
+    assert best.report is not None
+    ranked = best.report.candidates
+    _show("\n".join(f"BIC {each.score:.1f}  {each.model.formula}" for each in ranked))
+    best = best.sort_states("regime", ("rate", "cov"))
+    for rate in 2, 10:
+        chance = best.at("regime", {"rate": rate})[0, 1]
+        click.echo(f"   At a rate of {rate}%, a calm quarter turns turbulent with P = {chance:.2f}")
+    return best
 
 
-def _reverse(model: dagmm.Model, edge: str) -> dagmm.Model:
-    rewritten = model.reverse(edge)
-    for part in rewritten.derivation, dagmm.same_distribution(model, rewritten):
-        _show(part)
-    return rewritten
-
-
-def _strip(states: Iterable[str]) -> str:
-    return "".join("L" if state == "loaded" else "." for state in states)
+def _reverse_the_feedback() -> None:
+    model = dagmm.Model("P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])", {"s": 2, "o": 3}).randomize(0)
+    rewritten = model.reverse("o[t-1] -> s[t]")
+    _show(rewritten.derivation)
+    _show(dagmm.same_distribution(model, rewritten))
 
 
 def _heading(text: str) -> None:

@@ -1,19 +1,16 @@
 """Default fits of switching regressions, beside statsmodels' MarkovRegression.
 
 Usage: python -m tests.benchmarks.switching [PATTERN], where PATTERN picks some of the problems.
-Those on fedfunds need DAGMM_DATA. Both sides have a stationary start and one variance.
+Both sides have a stationary start and one variance.
 statsmodels gets random starts only where its own single start falls short.
 """
 
-import os
 import re
 import sys
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import dagmm
 from tests.benchmarks.timing import best_time, compared, print_table
@@ -23,7 +20,7 @@ AGREEMENT = 0.01  # in log-likelihood
 
 def funds(first, columns):
     """The rate from this row on, and the columns that explain it."""
-    table = pd.read_csv(Path(os.environ["DAGMM_DATA"], "fedfunds", "fedfunds.csv"))
+    table = dagmm.datasets.fedfunds()
     table = table.assign(last=table["rate"].shift()).iloc[first:]
     return table["rate"].to_numpy(), table[columns].to_numpy()
 
@@ -78,7 +75,6 @@ def row(name):
 
 def main(pattern=""):
     names = [name for name in PROBLEMS if re.search(pattern, name)]
-    names = [name for name in names if "DAGMM_DATA" in os.environ or "fedfunds" not in name]
     print_table(["Problem", "dagmm", "Peer", "Its time", "Ratio"], map(row, names))
 
 

@@ -173,11 +173,10 @@ def test_draw_asks_for_a_chains_other_parents(folder):
     assert "o[t-1] = 1" in (folder / "m.svg").read_text()
 
 
-def test_the_demo_decodes_both_forms_alike():
-    lines = [line.strip() for line in run("demo").stdout.splitlines()]
-    first, second = (line[10:] for line in lines if "log P = " in line)
-    assert first == second
-    assert {".", "L"} <= set(first.split()[0])
+def test_the_demo_finds_the_niles_change_and_proves_its_rewrite():
+    printed = run("demo").stdout
+    assert "1871 to 1898: 110" in printed and "1899 to 1970: 85" in printed  # as in Cobb (1978)
+    assert "True: " in printed
 
 
 @pytest.mark.parametrize(

@@ -126,9 +126,7 @@ def test_an_example_runs_as_a_script(real_data, example, printed, monkeypatch, c
         ("fedfunds, 3 lines on three columns", -180.805621),
     ],
 )
-def test_the_federal_funds_rate_reaches_statsmodels_best_from_every_seed(
-    real_data, problem, published
-):
+def test_the_federal_funds_rate_reaches_statsmodels_best_from_every_seed(problem, published):
     regimes, make = switching.PROBLEMS[problem]
     reached = [switching.ours(regimes, *make(), seed=seed) for seed in range(5)]
     assert reached == pytest.approx([published] * 5, abs=1e-4)

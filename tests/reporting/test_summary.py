@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 import dagmm
-from dagmm import Categorical, Gaussian, Input, Model
+from dagmm import Categorical, Gaussian, Input, Model, datasets
 
 Z = stats.norm.ppf(0.975)
 WALK = np.random.default_rng(0).choice(3, 400, p=[0.6, 0.3, 0.1])
@@ -127,10 +127,10 @@ def test_intervals_match_msm_on_heart_transplants(real_data):
     assert_allclose(found, expected, 2e-4)
 
 
-def test_errors_match_statsmodels_on_the_funds_rate(real_data):
+def test_errors_match_statsmodels_on_the_funds_rate():
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
-    data = pd.read_csv(real_data / "fedfunds/fedfunds.csv")[["rate"]]
+    data = datasets.fedfunds()[["rate"]]
     model = Model("P(s[t] | s[t-1]) P(rate[t] | s[t])", {"s": 2, "rate": Gaussian()})
     model.params["P(s[0])"] = "stationary"
     model = (

@@ -82,8 +82,8 @@ def test_one_update_is_that_of_the_textbook():
     assert_allclose(found["cov"], (products[:2, :2] - line @ products[2:, :2]) / 11, atol=1e-9)
 
 
-def test_default_fits_of_the_nile(real_data):
-    flow = pd.read_csv(real_data / "nile" / "nile.csv")["volume"].to_numpy()
+def test_default_fits_of_the_nile():
+    flow = dagmm.datasets.nile()["volume"].to_numpy()
     by_hand = dagmm.Model(STATE_SPACE, {"x": Gaussian(), "y": Gaussian()}, {"P(x[0])": "diffuse"})
     by_hand.params = {name: {"intercept": 0, "slope": 1} for name in "xy"}
     by_hand.fit(flow, freeze=[(name, part) for name in "xy" for part in ("intercept", "slope")])
