@@ -11,6 +11,7 @@ import numpy as np
 
 from dagmm import inference
 from dagmm.data import DataOptions, Dataset, Decoding, Probabilities, Reading, read
+from dagmm.data.dataset import weighted_rows
 from dagmm.data.reading import check_options
 from dagmm.data.tables.remote import is_remote
 from dagmm.data.targets import joint_refs, marginal_names
@@ -597,7 +598,7 @@ class Model:
             score = call.dataset.weighted(call.run(inference.log_likelihood)).sum()
         sizes = (
             learning.n_parameters(self.definition, call.dataset.columns),
-            call.dataset.weighted_rows,
+            weighted_rows(call.dataset),
         )
         return call.marked(learning.information_criterion(kind, score, *sizes))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import groupby
 from textwrap import indent
+from typing import Any
 
 import click
 
@@ -44,7 +45,7 @@ def _find_the_change() -> None:
 
 
 def _compare_variants() -> dagmm.Model:
-    variables = {"regime": 2, "rate": dagmm.Gaussian()}
+    variables: dict[str, Any] = {"regime": 2, "rate": dagmm.Gaussian()}
     candidates = {
         name: dagmm.Model(f"{moves} {_RATE}", variables, condition_on={"rate": 1})
         for name, moves in _MOVES.items()

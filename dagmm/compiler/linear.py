@@ -16,17 +16,16 @@ import numpy as np
 from dagmm.compiler.placement import Placed, place, reach
 from dagmm.compiler.plan import Axis
 from dagmm.compiler.sites import (
-    Sequences,
     at_position,
     at_sites,
     conditioned_rows,
-    sequence_of,
+    delayed_rows,
+    lacking,
     starts_late,
 )
 from dagmm.compiler.step import Real, Slot, Step, Term
 from dagmm.graph import Factor, Ref, Template
 from dagmm.graph.expressions import Expression, Operation, references
-from dagmm.support.arrays import Ints
 
 
 class Regressed(NamedTuple):
@@ -88,17 +87,16 @@ def lower_linear(
         if vacant := placement.vacant.get(first.factor):
             terms.append(Linear((), None, where=at_sites(vacant, reach(template))))
         if starts_late(template, name := first.factor.name):
-            terms.append(Linear((), None, where=partial(_given_rows, template, name, first.delay)))
+            given = delayed_rows(conditioned_rows, template, name, first.delay)
+            terms.append(Linear((), None, where=given))
         slots.append(tuple(terms))
     slots += [slot for n, a in axes.items() if n in observed for slot in _values(template, a)]
     for ref, axis in placement.copies.items():
         at = ref.at or 0
-        needed = at + 1 if at >= 0 else -at
-        lacking = at_sites(frozenset((length, 0) for length in range(1, needed)), needed)
         copy = partial(Linear, source=None, child=axis, title=f"remember {ref}")
         slots.append(
             (
-                copy((), defines=True, where=lacking),
+                copy((), defines=True, where=lacking(at)),
                 copy((axes[ref.name],), defines=at == 0, where=at_position(at)),
             )
         )
@@ -140,12 +138,6 @@ def _values(template: Template, axis: Axis) -> Iterator[Slot]:
         return
     given = partial(conditioned_rows, template, name)
     yield seen, Linear((), None, axis, value, True, where=given, title=title)
-
-
-def _given_rows(template: Template, name: str, delay: int, data: Sequences) -> Ints:
-    """Return the rows on which a factor would be placed, were its child not conditioned on."""
-    rows = conditioned_rows(template, name, data)
-    return rows[rows + delay < data.bounds[sequence_of(data, rows) + 1]] + delay
 
 
 def products(factor: Factor) -> Iterator[Expression]:

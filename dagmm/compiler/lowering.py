@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +22,8 @@ from dagmm.compiler.sites import (
     at_position,
     at_sites,
     conditioned_rows,
+    delayed_rows,
+    lacking,
     leading_gaps,
     reader,
     sequence_of,
@@ -167,7 +169,7 @@ class _Slots:
             # A copy of a position that a short sequence lacks is held at state 0.
             same, both = logarithm(np.eye(self.sizes[ref.name])), (axis, Axis(ref.name, 0))
             yield (
-                Lookup((axis,), same[:1], where=_shorter_than(ref)),
+                Lookup((axis,), same[:1], where=lacking(ref.at or 0)),
                 Lookup(both, same[None], where=at_position(ref.at or 0), title=f"remember {ref}"),
             )
 
@@ -238,18 +240,10 @@ class _Slots:
     def _late_start(self, placed: Placed) -> Iterator[Term]:
         """Yield the terms that leave a variable unscored until its first values have come."""
         template, name = self.template, placed.factor.name
-
-        def delayed(find: Callable[[Template, str, Sequences], Ints], data: Sequences) -> Ints:
-            if (key := (find, template, name, placed.delay)) not in data.memo:  # each block asks
-                rows = find(template, name, data)
-                inside = rows + placed.delay < data.bounds[sequence_of(data, rows) + 1]
-                data.memo[key] = rows[inside] + placed.delay
-            return data.memo[key]
-
-        yield silence(partial(delayed, conditioned_rows))
+        yield silence(delayed_rows(conditioned_rows, template, name, placed.delay))
         if name in self.axes:  # a gap is summed over, and must still weigh one
             evenly = np.full(1, -np.log(self.sizes[name]))
-            yield Lookup((), evenly, where=partial(delayed, leading_gaps))
+            yield Lookup((), evenly, where=delayed_rows(leading_gaps, template, name, placed.delay))
 
     def _indicator(self, axis: Axis, where: Where | None) -> Term:
         size, title = self.sizes[axis.name], f"value of {axis.name}"
@@ -259,11 +253,6 @@ class _Slots:
         table = logarithm(np.vstack([np.ones(size), np.eye(size)]))
         entry = entry_of([Ref(axis.name)], [size], gaps=[0])
         return Lookup((axis,), table, entry, where=where, title=title)
-
-
-def _shorter_than(ref: Ref) -> Where:
-    needed = (ref.at or 0) + 1 if (ref.at or 0) >= 0 else -(ref.at or 0)
-    return at_sites(frozenset((length, 0) for length in range(1, needed)), needed)
 
 
 def _rows_with_gaps(refs: list[Ref], data: Sequences) -> Ints:

@@ -24,8 +24,13 @@ class Axis(NamedTuple):
     def shifted(self, steps: int) -> Axis:
         return self if self.offset is None else Axis(self.name, self.offset + steps)
 
+    @property
+    def ref(self) -> Ref:
+        """How a formula would name it."""
+        return Ref(self.name, self.offset, self.offset is not None)
+
     def __str__(self) -> str:
-        return self.name if self.offset is None else str(Ref(self.name, self.offset, True))
+        return self.name if self.offset is None else str(self.ref)
 
 
 Scope = tuple[Axis, ...]

@@ -12,12 +12,12 @@ import numpy as np
 from dagmm.compiler.indexing import Indexing
 from dagmm.compiler.placement import Placed
 from dagmm.compiler.plan import Axis
-from dagmm.compiler.sites import Sequences, at_sites, sequence_of, values_at
+from dagmm.compiler.sites import Sequences, at_sites, length_with, sequence_of, values_at
 from dagmm.compiler.step import Computed, Slot, silence
 from dagmm.errors import DataError
 from dagmm.graph import Factor, Ref
 from dagmm.potentials import Density
-from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.arrays import Floats, Ints, Rows, ranges
 
 _NEAR = 2  # positions further apart cost less as riders than as lags in every message
 
@@ -60,7 +60,7 @@ class Scored:
     @cached_property
     def shortest(self) -> int:
         """The length from which a sequence has all of `positions`."""
-        return max([1, *(at + 1 if at >= 0 else -at for at in self.positions)])
+        return max([1, *map(length_with, self.positions)])
 
     @cached_property
     def idles(self) -> bool:
@@ -91,8 +91,7 @@ class Scored:
             starts = data.bounds[:-1]
             lengths = data.bounds[1:] - starts
             counts = np.where(lengths < self.shortest, lengths, np.minimum(lengths, self.span))
-            ends = counts.cumsum()
-            data.memo[key] = np.arange(ends[-1]) + (starts + counts - ends).repeat(counts)
+            data.memo[key] = ranges(starts, counts)
         return data.memo[key]
 
     def counted_rows(self, data: Sequences) -> Ints:

@@ -60,10 +60,34 @@ def at_sites(sites: frozenset[Site], horizon: int) -> Where:
     return where
 
 
+def length_with(position: int) -> int:
+    """Return the length of the shortest sequence that has a position."""
+    return position + 1 if position >= 0 else -position
+
+
 def at_position(position: int) -> Where:
     """Return a function that finds one position in every sequence that has it."""
-    horizon = position + 1 if position >= 0 else -position
-    return at_sites(frozenset([(horizon, position)]), horizon)
+    return at_sites(frozenset([(length_with(position), position)]), length_with(position))
+
+
+def lacking(position: int) -> Where:
+    """Return a function that finds the first row of every sequence too short for a position."""
+    needed = length_with(position)
+    return at_sites(frozenset((length, 0) for length in range(1, needed)), needed)
+
+
+def delayed_rows(
+    find: Callable[[Template, str, Sequences], Ints], template: Template, name: str, delay: int
+) -> Where:
+    """Return a function that finds the rows `delay` after some others, within their sequences."""
+
+    def where(data: Sequences) -> Ints:
+        if (key := (find, template, name, delay)) not in data.memo:  # each block asks
+            rows = find(template, name, data)
+            data.memo[key] = rows[rows + delay < data.bounds[sequence_of(data, rows) + 1]] + delay
+        return data.memo[key]
+
+    return where
 
 
 @lru_cache(maxsize=4096)

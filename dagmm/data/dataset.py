@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dagmm.compiler.scores import Scored
 from dagmm.families import Family
 from dagmm.graph import Template
-from dagmm.support.arrays import MISSING, Floats, Ints, gaps
+from dagmm.support.arrays import MISSING, Floats, Ints, gaps, ranges
 
 __all__ = ["MISSING", "Dataset", "bounds_of", "says_nothing", "stretches"]
 
@@ -26,8 +26,27 @@ def bounds_of(lengths: Ints) -> Ints:
 
 def stretches(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """Return the rows of some stretches of data, and their bounds once they are put end to end."""
-    bounds = bounds_of(lengths)
-    return np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(lengths), bounds
+    return ranges(starts, lengths), bounds_of(lengths)
+
+
+class Counted(Protocol):
+    """Sequences, and how many times each counts."""
+
+    @property
+    def bounds(self) -> Ints: ...
+    @property
+    def weights(self) -> Floats | None: ...
+
+
+def weighted_rows(data: Counted) -> float:
+    """Return how many rows there would be if each sequence were repeated by its weight."""
+    bounds = data.bounds
+    return float(bounds[-1] if data.weights is None else data.weights @ np.diff(bounds))
+
+
+def row_weights(data: Counted) -> Floats | None:
+    """Return how many times each row counts, unless all count once."""
+    return None if data.weights is None else data.weights.repeat(np.diff(data.bounds))
 
 
 def says_nothing(template: Template, name: str, column: NDArray[Any]) -> bool:
@@ -78,10 +97,9 @@ class Dataset:
         """The variables that have soft evidence or scores."""
         return {*self.soft, *(ref.name for scored in self.scores for ref in scored.refs)}
 
-    @property
-    def weighted_rows(self) -> float:
-        """How many rows there would be if each sequence were repeated by its weight."""
-        return self.rows if self.weights is None else float(np.diff(self.bounds) @ self.weights)
+    def last_rows(self, count: int) -> Ints:
+        """Return so many rows from the end of each sequence, which is at least that long."""
+        return (self.bounds[1:, None] + np.arange(-count, 0)).ravel()
 
     def weighted(self, logs: Floats) -> Floats:
         """Return scores of the sequences, or of the rows, times their weights. 0 beats -inf."""

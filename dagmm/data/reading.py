@@ -58,6 +58,11 @@ class DataOptions(TypedDict, total=False):
     every: Any
 
 
+def take_data_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the `DataOptions` from some keywords, and return them."""
+    return {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
+
+
 class Reading(NamedTuple):
     """Coded data, the way back to the user's rows, and the families with what they learnt."""
 

@@ -11,6 +11,7 @@ from dagmm.definition.value import Definition
 from dagmm.errors import FormulaError, ParameterError
 from dagmm.graph import Ref
 from dagmm.support.arrays import ravel, unravel
+from dagmm.support.joins import reachable
 from dagmm.support.wording import listing
 
 
@@ -37,9 +38,6 @@ def check_chain(definition: Definition, name: str) -> None:
 
 def check_escapes(definition: Definition, name: str) -> None:
     """Raise if some silent states can only ever lead to each other."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
     moves, silent = definition.template.main_factor(name), definition.silent[name]
     pattern, shape = definition.sparse.get(moves), definition.leading_shape(moves)
     entries: Any = definition.support(moves).nonzero() if pattern is None else pattern.codes()
@@ -49,16 +47,14 @@ def check_escapes(definition: Definition, name: str) -> None:
     parents[axis] = after
     # The nodes are the table's rows, and one more that stands for every way out.
     targets = np.where(silent[after], ravel(parents, shape, after.shape), count)
-    backward = csr_array((np.ones(len(after)), (targets, origins)), (count + 1,) * 2)
     codes = unravel(np.arange(count), shape)
     ends = definition.end_weights.get(name, np.zeros(len(silent))) > 0
     exits = np.flatnonzero(ends[codes[axis]] | (np.bincount(origins, minlength=count) == 0))
-    backward += csr_array((np.ones(len(exits)), (exits * 0 + count, exits)), backward.shape)
-    trapped = np.append(silent[codes[axis]], False)
-    trapped[breadth_first_order(backward, count, return_predecessors=False)] = False
+    escaping = reachable([targets, np.full(len(exits), count)], [origins, exits], count)
+    trapped = silent[codes[axis]] & ~escaping[:-1]
     if trapped.any():
         labels = definition.families[name].labels or ()
-        loop = dict.fromkeys(labels[code] for code in codes[axis][trapped[:-1]].tolist())
+        loop = dict.fromkeys(labels[code] for code in codes[axis][trapped].tolist())
         raise ParameterError(
             f"In {moves}, the silent labels {listing(loop)} lead only to each other, so the chain "
             "would never reach another row. Give one of them a move to a label that is not silent."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from dagmm.families.spread import NO_SURVEY, Survey
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.symbols import Linear
 
+Key = TypeVar("Key")
 Statistics = dict[str, Floats]
 
 _COLLAPSE_GAIN = 10.0  # nats; about what a row gains when its variance falls to the floor
@@ -419,6 +420,14 @@ def total(parts: Iterable[Statistics]) -> Statistics:
     return result
 
 
+def totals(parts: Iterable[tuple[Key, Statistics]]) -> dict[Key, Statistics]:
+    """Add up the statistics that have the same key, such as a factor."""
+    found: dict[Key, Statistics] = {}
+    for key, own in parts:
+        found[key] = total([found[key], own]) if key in found else own
+    return found
+
+
 def pieces(rows: int, width: int) -> Iterator[slice]:
     """Cut the rows so that a (width, rows) array stays in the processor's cache."""
     step = max(_CACHED_ENTRIES // width, _FEWEST_ROWS)
@@ -428,6 +437,12 @@ def pieces(rows: int, width: int) -> Iterator[slice]:
 def first_row(wrong: np.ndarray, reason: str) -> tuple[int, str] | None:
     """Return what `check_values` should, given a mask of wrong values."""
     return (int(wrong.any(1).argmax()), reason) if wrong.any() else None
+
+
+def first_non_count(values: Floats, what: str) -> tuple[int, str] | None:
+    """Return what `check_values` should, where the values must be counts."""
+    wrong = (values < 0) | (values > np.floor(values))
+    return first_row(wrong, f"{what} a whole number, at least 0")
 
 
 def column_names(columns: str | Iterable[str] | None) -> tuple[str, ...] | None:

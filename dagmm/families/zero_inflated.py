@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dagmm.errors import FormulaError
-from dagmm.families.base import Family, first_row
+from dagmm.families.base import Family, first_non_count
 from dagmm.families.counts.recognition import is_of_counts
 from dagmm.families.domains import Domain, Params
 from dagmm.families.pointwise import Average, PointwiseFamily, as_pointwise
@@ -47,13 +47,8 @@ class ZeroInflated(PointwiseFamily):
         return type(self)(self.family.with_shape(value_shape))
 
     def check_values(self, values: Floats) -> tuple[int, str] | None:
-        if (
-            wrong := self._inner.check_values(self._without_zeros(values))
-        ) or not self.whole_numbers:
-            return wrong
-        return first_row(
-            (values < 0) | (values > np.floor(values)), "a count is a whole number, at least 0"
-        )
+        wrong = self._inner.check_values(self._without_zeros(values))
+        return wrong or (first_non_count(values, "a count is") if self.whole_numbers else None)
 
     def check_reads(self, values: Floats, *columns: Floats) -> tuple[int, str] | None:
         return self._inner.check_reads(values, *columns)

@@ -10,7 +10,7 @@ from dagmm import engine
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import AUTO, Method
-from dagmm.families import Statistics, total
+from dagmm.families import Statistics, totals
 from dagmm.graph import Factor
 from dagmm.inference.binding import bind
 from dagmm.inference.filling import statistics
@@ -51,9 +51,7 @@ def expectation(definition: Definition, dataset: Dataset, method: Method = AUTO)
         return Expectation(0.0, {})
     chain = bind(definition, dataset, absorb=True)
     scores, sums = engine.expected(chain, dataset, method)
-    found: dict[Factor, Statistics] = {}
-    for factor, own in statistics(definition, chain, sums):
-        found[factor] = total([found[factor], own]) if factor in found else own
+    found = totals(statistics(definition, chain, sums))
     return Expectation(float(np.add.reduce(dataset.weighted(scores))), found)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.compiler import Pattern, Purpose
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, row_weights, weighted_rows
 from dagmm.definition import Definition
 from dagmm.definition.regressions import with_knots
 from dagmm.engine import Approximation, Method
@@ -39,7 +39,7 @@ from dagmm.learning.run import (
     Run,
     Watcher,
 )
-from dagmm.learning.source import Local, Source, choose_excerpt, row_weights, weighted_rows
+from dagmm.learning.source import Local, Source, choose_excerpt
 from dagmm.learning.starts.ascent import Ascent
 from dagmm.learning.starts.estimates import revived, uniform, with_shapes
 from dagmm.learning.starts.labelling import Style

@@ -59,6 +59,13 @@ def check_options(method: Any, max_iter: Any, tol: Any, restarts: Any) -> None:
         raise ParameterError(f"tol is {show(tol)}. Give a gain in the objective of at least 0.")
 
 
+def narrowed_prior(prior: Any, whole: Definition, part: Definition) -> Any:
+    """Return a `prior` that was written for one model, without the factors that another lacks."""
+    if not isinstance(prior, Mapping):
+        return prior
+    return {key: prior[key] for key in prior if find(whole, key) in part.template.factors}
+
+
 def read_prior(definition: Definition, prior: Any) -> dict[Factor, Floats]:
     """Return the pseudo-observations of each factor that the user gave any for."""
     if not isinstance(prior, Mapping):

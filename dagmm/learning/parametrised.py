@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import filterfalse
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dagmm import inference
 from dagmm.data.dataset import Dataset
 from dagmm.definition import Definition
 from dagmm.engine import Method
-from dagmm.families import Family
+from dagmm.families.identity import description
 from dagmm.learning.bundles import with_scaling
 from dagmm.learning.direct import Space, unpenalised, via_starts
 from dagmm.learning.entries import fitted_family
@@ -55,8 +54,8 @@ class Parametrised(Space):
         return with_scaling(_plain(built), self.problem.bundles)
 
     def alike(self, one: Definition, other: Definition) -> bool:
-        parts = ("supports", "sparse", "families")
-        return all(_equal(getattr(one, name), getattr(other, name)) for name in parts)
+        ours, theirs = (description([d.supports, d.sparse, d.families]) for d in (one, other))
+        return ours == theirs
 
     def accept(self, vector: Floats) -> None:
         super().accept(vector)
@@ -108,17 +107,6 @@ class Parametrised(Space):
             return -np.inf
         scores = inference.log_likelihood(definition, self.dataset, method=self.backend)
         return float(self.dataset.weighted(scores).sum())
-
-
-def _equal(a: Any, b: Any) -> bool:
-    """Compare families by their arguments, and containers and arrays by their contents."""
-    if isinstance(a, Family) and type(a) is type(b):
-        a, b = vars(a), vars(b)
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return a is b or np.array_equal(a, b)
 
 
 def _plain(definition: Definition) -> Definition:

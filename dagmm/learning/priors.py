@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, row_weights
 from dagmm.definition import Definition
 from dagmm.definition.reals import causes
 from dagmm.definition.regressions import design_of
@@ -29,7 +29,7 @@ from dagmm.learning.entries import (
 )
 from dagmm.learning.reals.filling import filled
 from dagmm.learning.rows import Positions
-from dagmm.learning.source import Source, choose_excerpt, row_weights
+from dagmm.learning.source import Source, choose_excerpt
 from dagmm.support.arrays import Floats
 
 DEFAULT_WEIGHT = 0.1

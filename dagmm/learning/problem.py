@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import inference
-from dagmm.data.dataset import Dataset
+from dagmm.data.dataset import Dataset, weighted_rows
 from dagmm.definition import Definition
 from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError, ImpossibleEvidence
@@ -20,7 +20,7 @@ from dagmm.families.table import weighted_logs
 from dagmm.graph import Factor
 from dagmm.learning.bundles import Bundle, assemble
 from dagmm.learning.entries import table_family
-from dagmm.learning.source import Source, weighted_rows
+from dagmm.learning.source import Source
 
 _ROUNDING = 1e-10  # relative to the objective; what rounding can lose over millions of rows
 _WOBBLE = 1e-3  # nats a row; an approximate objective that falls further has overshot

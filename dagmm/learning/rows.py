@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.compiler.sites import rows_by_factor
-from dagmm.data.dataset import MISSING, Dataset
+from dagmm.data.dataset import MISSING, Dataset, row_weights
 from dagmm.definition import Definition
 from dagmm.definition.regressions import design_of
 from dagmm.graph import Factor, Ref
 from dagmm.graph.cases import Draw, Grid
-from dagmm.learning.source import row_weights
 from dagmm.support.arrays import Floats, Ints, blank_rows, ravel
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from dagmm.data.dataset import MISSING, Dataset, bounds_of, stretches
+from dagmm.data.dataset import MISSING, Counted, Dataset, bounds_of, stretches
 from dagmm.graph import Template
 from dagmm.support.arrays import Floats, Ints
 
@@ -31,15 +31,6 @@ class Excerpt(NamedTuple):
     bounds: Ints
     weights: Floats | None = None
     whole: bool = False
-
-
-class Counted(Protocol):
-    """Sequences, and how many times each counts."""
-
-    @property
-    def bounds(self) -> Ints: ...
-    @property
-    def weights(self) -> Floats | None: ...
 
 
 class Source(Counted, Protocol):
@@ -141,14 +132,3 @@ def _runs(
         kept = kept[np.cumsum((stops - starts)[kept]) <= EXCERPT_ROWS]
         kept = kept[np.argsort(starts[kept])]
     return starts[kept], stops[kept]
-
-
-def weighted_rows(data: Counted) -> float:
-    """Return the number of rows, with each counted as often as its sequence's weight says."""
-    bounds = data.bounds
-    return float(bounds[-1] if data.weights is None else data.weights @ np.diff(bounds))
-
-
-def row_weights(data: Counted) -> Floats | None:
-    """Return how many times each row counts, unless all count once."""
-    return None if data.weights is None else data.weights.repeat(np.diff(data.bounds))

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import inference, learning
-from dagmm.data import DataOptions, read
-from dagmm.data.dataset import Dataset
+from dagmm.data import read
+from dagmm.data.dataset import Dataset, weighted_rows
+from dagmm.data.reading import take_data_options
 from dagmm.definition import Definition
 from dagmm.definition.declaration import with_families
-from dagmm.definition.parameters import find
 from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError, ParameterError
 from dagmm.families.normal.linear import is_diffuse
@@ -25,7 +25,7 @@ from dagmm.inference.linear.queries import Linear
 from dagmm.inference.linear.split import NotLinear, split
 from dagmm.inference.scoring import counted
 from dagmm.learning.assessment.errors import n_parameters
-from dagmm.learning.options import with_frozen
+from dagmm.learning.options import narrowed_prior, with_frozen
 from dagmm.model import Model
 from dagmm.support.arrays import Ints
 from dagmm.support.wording import choices, show
@@ -67,7 +67,7 @@ def select(
     named = dict(models.items() if isinstance(models, Mapping) else listed)
     if not named or not all(isinstance(model, Model) for model in named.values()):
         raise ParameterError(f"models is {show(models)}. Give a list or a dict of models.")
-    layout = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
+    layout = take_data_options(options)
     readings = {
         name: read(model.definition.template, model.definition.families, data, learn=True, **layout)
         for name, model in named.items()
@@ -91,9 +91,7 @@ def select(
         )
         start, own = _conditioned(whole, given), options.copy()
         own.pop("freeze", None)  # which is now part of the definition
-        if isinstance(prior := own.get("prior"), Mapping):
-            factors = start.template.factors
-            own["prior"] = {key: prior[key] for key in prior if find(whole, key) in factors}
+        own["prior"] = narrowed_prior(own.get("prior"), whole, start)
         definition, report = learning.fit(start, dataset, **own)
         log_likelihood, count = (
             _score(definition, dataset, unscored, method),
@@ -103,7 +101,7 @@ def select(
             score = -2 * sum(_held_out(start, dataset, unscored, method, folds, own))
         else:
             score = learning.information_criterion(
-                criterion, log_likelihood, count, dataset.weighted_rows
+                criterion, log_likelihood, count, weighted_rows(dataset)
             )
         if start is not whole:  # the model that is returned explains its own first rows too
             shared = {f: p for f, p in definition.params.items() if f in whole.template.factors}

@@ -9,16 +9,14 @@ import numpy as np
 
 from dagmm.data.targets import real_unknowns
 from dagmm.definition import Definition
-from dagmm.errors import ParameterError
 from dagmm.families import flatten
 from dagmm.graph import Ref
 from dagmm.inference.calls import QueryOptions
 from dagmm.model import Model
 from dagmm.plot.canvas import BLUE, INK, Axes, Figure, panels, thinned, tidy
-from dagmm.plot.timeline import Timeline, one_of
+from dagmm.plot.timeline import Timeline, check_column, one_of
 from dagmm.proofs.linear.factors import are_linear, regression_on
 from dagmm.reporting.intervals import deviations
-from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats
 
 _MOST_POINTS = 4_000  # about four for each pixel across
@@ -54,9 +52,8 @@ def hidden(
     for name in names if variable is None and column is None else [first]:
         found: Any = smoothed.in_time_order(name)[line.rows]
         size = found.means.shape[1]
-        if column is not None and check_count("column", column, 0) >= size:
-            raise ParameterError(f"{name!r} has columns 0 to {size - 1}, not {column}.")
-        entries += [(name, found, i) for i in (range(size) if column is None else [column])]
+        shown = range(size) if column is None else [check_column(name, column, size)]
+        entries += [(name, found, i) for i in shown]
     count, (times, axis) = min(len(entries), _MOST_PANELS), line.clock
     figure, axes = panels(axes, (9, 1.7 + 1.7 * count), (count, 1))
     for ax, (name, found, i) in zip(axes, entries, strict=False):

@@ -6,12 +6,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
+from matplotlib.collections import LineCollection
 
 from dagmm.data.calendar import later_times
 from dagmm.data.layout import key_column
 from dagmm.data.tables.forms import as_table
 from dagmm.data.variables import read_real
-from dagmm.errors import DataError, ParameterError
+from dagmm.errors import DataError
 from dagmm.families import Input
 from dagmm.inference.calls import QueryOptions
 from dagmm.model import Model
@@ -29,7 +30,7 @@ from dagmm.plot.canvas import (
     thinned,
     tidy,
 )
-from dagmm.plot.timeline import Timeline, cell_edges, chain_name, drawable, one_of
+from dagmm.plot.timeline import Timeline, cell_edges, chain_name, check_column, drawable, one_of
 from dagmm.reporting.intervals import deviations
 from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats, Ints
@@ -139,8 +140,6 @@ def track(
     Args:
         sequence: the id of one to draw. By default, all.
     """
-    from matplotlib.collections import LineCollection
-
     line = Timeline(model, data, options, sequence)
     name, definition = chain_name(line.definition, variable), line.definition
     table = as_table(data, definition.template, definition.families)
@@ -192,8 +191,7 @@ def forecast(
     families, template = line.definition.families, line.definition.template
     real = [n for n in template.modelled if not families[n].discrete and n not in template.statics]
     name = one_of(variable, [n for n in real if n in line.dataset.columns], "a real output")
-    if check_count("column", column, 0) >= len(columns := line.columns(name)):
-        raise ParameterError(f"{name!r} has columns 0 to {len(columns) - 1}, not {column}.")
+    column = check_column(name, column, len(columns := line.columns(name)))
     ahead = model.forecast(data, steps, inputs, **line.options).split()[line.number][name]
     (title, values, _), (times, axis) = columns[column], line.clock
     if (later := later_times(line.layout, steps)) is None:

@@ -11,14 +11,13 @@ from dagmm import inference
 from dagmm.compiler.sites import rows_by_factor, values_at
 from dagmm.data import DataOptions
 from dagmm.definition.regressions import design_of, family_of
-from dagmm.errors import DataError, ParameterError
+from dagmm.errors import DataError
 from dagmm.families import flatten
 from dagmm.graph import Factor
 from dagmm.graph.cases import Grid
 from dagmm.model import Model
 from dagmm.plot.canvas import INK, SHADE, Axes, Figure, add_legend, panels, state_colours, tidy
-from dagmm.plot.timeline import Timeline, one_of
-from dagmm.support.arguments import check_count
+from dagmm.plot.timeline import Timeline, check_column, one_of
 from dagmm.support.arrays import Floats, Ints
 
 _FINE = 240  # pieces of a curve
@@ -50,8 +49,7 @@ def densities(
     real = [n for n in definition.template.modelled if not definition.families[n].discrete]
     name = one_of(output, [n for n in real if n in dataset.columns], "a real output")
     factor, family = definition.template.main_factor(name), definition.families[name]
-    if check_count("column", column, 0) >= len(columns := line.columns(name)):
-        raise ParameterError(f"{name!r} has columns 0 to {len(columns) - 1}, not {column}.")
+    column = check_column(name, column, len(columns := line.columns(name)))
     rows = rows_by_factor(definition.template, name, dataset).get(factor, np.arange(0))
     rows = rows[~np.isnan(dataset.columns[name][rows, column])]
     for ref in definition.real_parents(factor):

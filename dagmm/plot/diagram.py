@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.patches import Ellipse, Polygon, Rectangle
 from numpy.typing import NDArray
 
 from dagmm.plot.canvas import INK, PLAIN, Axes, Figure, panels
@@ -116,8 +117,6 @@ def _inside(box: Box, points: NDArray[np.complex128], margin: float) -> NDArray[
 
 
 def _draw_box(ax: Axes, box: Box) -> None:
-    from matplotlib.patches import Ellipse, Rectangle
-
     x, y = box.centre.real, box.centre.imag
     style: dict[str, Any] = {"facecolor": box.fill, "edgecolor": INK, "lw": 1.1, "zorder": 3}
     if box.square:
@@ -129,8 +128,6 @@ def _draw_box(ax: Axes, box: Box) -> None:
 
 
 def _draw_link(ax: Axes, link: Link, route: NDArray[np.complex128]) -> None:
-    from matplotlib.patches import Polygon
-
     shaft = route
     if link.arrow:
         length = 0.085 + 0.02 * link.width

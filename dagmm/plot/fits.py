@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from dagmm.data import DataOptions
 from dagmm.errors import DataError, ParameterError
 from dagmm.model import Model
 from dagmm.plot.canvas import ACCENT, BLUE, FAINT, Axes, Figure, panels, thinned, tidy
-from dagmm.plot.timeline import Timeline
+from dagmm.plot.timeline import Timeline, check_column
 from dagmm.proofs.discrete import definition_of
-from dagmm.support.arguments import check_count
 from dagmm.support.wording import choices, show
 
 _MOST_POINTS = 5_000  # more only overlap, and swell a vector file
@@ -22,8 +22,6 @@ _LAGS = 20  # of autocorrelation; a missed dependence shows in the first few
 
 def convergence(model: Model, *, axes: Sequence[Axes] | None = None) -> Figure:
     """Draw the objective of the last `fit`, and the gain of each iteration on a log scale."""
-    from matplotlib.ticker import MaxNLocator
-
     definition_of(model)
     if model.report is None:
         raise ParameterError("This model has no record of a fit. Call fit() on it first.")
@@ -59,15 +57,13 @@ def residuals(
     """
     from scipy.special import ndtri
 
-    line, column = Timeline(model, data, options), check_count("column", column, 0)
+    line = Timeline(model, data, options)
     found = model.residuals(data, **options)
     name = next(iter(found)) if variable is None else variable
     if not isinstance(name, str) or name not in found:
         raise ParameterError(f"There are no residuals for {show(name)}. {choices(name, found)}")
     layout, table = line.layout, found.in_time_order(name)
-    if column >= table.shape[1]:
-        raise ParameterError(f"{name!r} has columns 0 to {table.shape[1] - 1}, not {column}.")
-    values = table[:, column]
+    values = table[:, check_column(name, column, table.shape[1])]
     rows = np.flatnonzero(np.isfinite(values))
     if not len(rows):
         raise DataError(f"Column {column} of {name!r} has only gaps. Choose one with values.")

@@ -18,6 +18,7 @@ from dagmm.inference.calls import take_method
 from dagmm.model import Model
 from dagmm.plot.canvas import PLAIN, Axes
 from dagmm.proofs.discrete import definition_of
+from dagmm.support.arguments import check_count
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.wording import choices, show
 
@@ -122,6 +123,13 @@ def chain_name(definition: Definition, variable: str | None) -> str:
             + choices(variable, discrete)
         )
     return variable
+
+
+def check_column(name: str, column: Any, count: int) -> int:
+    """Return the argument `column`, if a variable with so many columns has it."""
+    if check_count("column", column, 0) >= count:
+        raise ParameterError(f"{name!r} has columns 0 to {count - 1}, not {column}.")
+    return int(column)
 
 
 def one_of(name: Any, offered: Sequence[str], what: str) -> str:

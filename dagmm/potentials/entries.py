@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import Index, numbered, row_keys
 from dagmm.support.limits import check_entries
 
 MAX_ENTRIES = 2**25  # each has a weight and several codes, so this is a gigabyte or two
-_LARGEST_KEY = 2**62
 
 
 class Entries(NamedTuple):
@@ -73,12 +73,11 @@ class Entries(NamedTuple):
         """Return the product: an entry for each pair that agrees on the axes that both have."""
         count, shared = len(self.weights), [axis for axis in self.codes if axis in other.codes]
         both = [np.concatenate([self.codes[axis], other.codes[axis]]) for axis in shared]
-        keys = _keys(both, count + len(other.weights))
-        order = keys[count:].argsort(kind="stable")
-        low, high = (keys[count:][order].searchsorted(keys[:count], s) for s in ("left", "right"))
+        keys = row_keys(both, count + len(other.weights))
+        matches = Index(keys[count:]).matches(keys[:count])
         remedy = "Use fewer labels, or sparser tables."
-        check_entries(int((high - low).sum()), "A product of tables", remedy, MAX_ENTRIES)
-        left, right = np.arange(count).repeat(high - low), order[ranges(low, high)]
+        check_entries(matches.size, "A product of tables", remedy, MAX_ENTRIES)
+        left, right = matches.pairs()
         codes = {axis: own[left] for axis, own in self.codes.items()}
         codes |= {axis: own[right] for axis, own in other.codes.items() if axis not in shared}
         return Entries(codes, self.weights[left] * other.weights[right])
@@ -103,26 +102,3 @@ def _growth(result: Entries, table: Entries) -> float:
     """Estimate how many entries of `table` meet each one of `result`."""
     shared = [own.max(initial=0) + 1.0 for axis, own in table.codes.items() if axis in result.codes]
     return len(table.weights) / np.prod(shared)
-
-
-def numbered(columns: Sequence[Ints], count: int) -> tuple[Ints, Ints]:
-    """Number the distinct rows of some columns in order; return each row's, and a row with each."""
-    _, firsts, numbers = np.unique(_keys(columns, count), return_index=True, return_inverse=True)
-    return numbers, firsts
-
-
-def ranges(starts: Ints, stops: Ints) -> Ints:
-    """Return the numbers of several ranges, end to end."""
-    counts = stops - starts
-    return np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)
-
-
-def _keys(columns: Sequence[Ints], count: int) -> Ints:
-    """Return a number for each row of some columns of codes, which orders the rows as they do."""
-    keys, bound = np.zeros(count, np.int64), 1
-    for column in columns:
-        size = int(column.max(initial=0)) + 1
-        if bound * size > _LARGEST_KEY:
-            keys, bound = np.unique(keys, return_inverse=True)[1], count
-        keys, bound = keys * size + column, bound * size
-    return keys

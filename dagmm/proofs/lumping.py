@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dagmm.potentials.entries import numbered, ranges
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import Index, numbered
 
 ROUNDING = 1e-12
 """Weights that differ by no larger a share count as equal."""
@@ -34,13 +32,12 @@ def lumped(classes: Ints, links: Links) -> Ints:
     could hide a tiny weight beside a large one, so the last round looks at all.
     """
     links = links.take(links.weights > 0)
-    entering = links.targets.argsort(kind="stable")
-    starts = np.append(0, np.bincount(links.targets, minlength=len(classes)).cumsum())
+    entering = Index(links.targets)
     classes = classes.copy()
     sizes = np.bincount(classes, minlength=classes.max() + 1 + len(classes))
     while len(moved := _split(classes, sizes, links)):
         while len(moved):
-            edges = entering[ranges(starts[moved], starts[moved + 1])]
+            edges = entering.matches(moved).pairs()[1]
             moved = _split(classes, sizes, links.take(edges))
     return classes
 
@@ -63,18 +60,6 @@ def _split(classes: Ints, sizes: Ints, links: Links) -> Ints:
     np.add.at(sizes, new, members)
     classes[states] = new[parts]
     return states[moving[parts]]
-
-
-def reachable(sources: Sequence[Ints], targets: Sequence[Ints], root: int) -> NDArray[np.bool_]:
-    """Return which nodes some sets of edges lead to from the `root`, which is the last node."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
-    ends = np.concatenate(sources), np.concatenate(targets)
-    graph = csr_array((np.ones(len(ends[0])), ends), (root + 1, root + 1))
-    found = np.zeros(root + 1, bool)
-    found[breadth_first_order(graph, root, return_predecessors=False)] = True
-    return found
 
 
 def rounded(values: Floats, share: float = ROUNDING) -> Ints:

@@ -13,10 +13,11 @@ from dagmm.definition.regressions import log_table
 from dagmm.definition.tables import entries_of
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.graph import Factor, Node, Ref
-from dagmm.potentials.entries import Entries, numbered, product
+from dagmm.potentials.entries import Entries, product
 from dagmm.reporting.covariates import Settings, needed_values, plain_at, read_settings
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.balance import equilibrium
+from dagmm.support.joins import numbered
 from dagmm.support.wording import choices, show
 
 

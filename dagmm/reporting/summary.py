@@ -12,6 +12,7 @@ import numpy as np
 
 from dagmm import inference
 from dagmm.data import Dataset
+from dagmm.data.dataset import weighted_rows
 from dagmm.definition import Definition
 from dagmm.engine import Method
 from dagmm.errors import ParameterError, TooLarge, Unsupported
@@ -105,7 +106,7 @@ def summarise(
     """Return the summary. Where errors cannot be had, it has the estimates and the reason."""
     deviations(level)
     score = float(dataset.weighted(inference.log_likelihood(definition, dataset, backend)).sum())
-    count, rows = n_parameters(definition, dataset.columns), dataset.weighted_rows
+    count, rows = n_parameters(definition, dataset.columns), weighted_rows(dataset)
     notes, uncertainty = [], None
     mark = partial(marked, approximation=backend.approximation, quality=dict(backend.quality))
     if backend.approximation:

@@ -38,6 +38,13 @@ def listed(rows: Rows) -> Ints:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
+def ranges(starts: Ints | int, counts: Ints) -> Ints:
+    """Return some numbers from each of several starts, end to end."""
+    numbers = (starts - counts.cumsum() + counts).repeat(counts)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
 def logarithm(weights: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.log(weights)

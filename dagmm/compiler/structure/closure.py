@@ -14,8 +14,9 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from dagmm.compiler.structure.relations import Index, Relation
+from dagmm.compiler.structure.relations import Relation
 from dagmm.support.arrays import LOWEST, Floats, Ints, logarithm, ravel, unravel
+from dagmm.support.joins import Index
 from dagmm.support.limits import check_entries
 
 

@@ -9,37 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.support.arrays import Ints, ravel, unravel
-
-
-class Matches(NamedTuple):
-    """For each of some keys, a run of the places in `order` that have that key."""
-
-    starts: Ints
-    counts: Ints
-    order: Ints
-
-    @property
-    def size(self) -> int:
-        return int(self.counts.sum())
-
-    def pairs(self) -> tuple[Ints, Ints]:
-        """Return the number of the key and the place, for every match."""
-        owners = np.arange(len(self.counts), dtype=np.int32).repeat(self.counts)
-        places = (self.starts - self.counts.cumsum() + self.counts).repeat(self.counts)
-        places += np.arange(len(places))
-        return owners, self.order[places]
-
-
-class Index:
-    """Keys, sorted so that their places can be found."""
-
-    def __init__(self, keys: Ints) -> None:
-        self._order = keys.argsort(kind="stable").astype(np.int32)
-        self._keys = keys[self._order]
-
-    def matches(self, keys: Ints) -> Matches:
-        starts = self._keys.searchsorted(keys)
-        return Matches(starts, self._keys.searchsorted(keys, "right") - starts, self._order)
+from dagmm.support.joins import Index, Matches
 
 
 class Relation:

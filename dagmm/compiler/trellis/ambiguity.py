@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from dagmm.compiler.structure.relations import Index
 from dagmm.compiler.trellis.arcs import SINK, UNIT, Draft, check_arcs
 from dagmm.support.arrays import Ints
+from dagmm.support.joins import Index
 
 
 def add_sums(draft: Draft, sources: Ints, origins: Ints) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dagmm.support.arrays import Ints
+from dagmm.support.joins import reachable
 from dagmm.support.limits import check_entries
 
 UNIT = -1
@@ -161,12 +162,4 @@ def _useful(nodes: Nodes, arcs: Arcs, starting: NDArray[np.bool_]) -> NDArray[np
 
 
 def _reached(tails: list[Ints], heads: list[Ints], seeds: Ints, count: int) -> NDArray[np.bool_]:
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
-    ends = [[*tails, np.full(len(seeds), count)], [*heads, seeds]]
-    rows, columns = (np.concatenate(own, dtype=np.int32) for own in ends)
-    graph = csr_array((np.ones(len(rows), bool), (rows, columns)), (count + 1,) * 2)
-    reached = np.zeros(count + 1, bool)
-    reached[breadth_first_order(graph, count, return_predecessors=False)] = True
-    return reached[:-1]
+    return reachable([*tails, np.full(len(seeds), count)], [*heads, seeds], count)[:-1]

@@ -16,10 +16,11 @@ import numpy as np
 
 from dagmm.compiler.plan import Axis, Scope
 from dagmm.compiler.structure.closure import Closure
-from dagmm.compiler.structure.relations import Matches, Piece, Relation
+from dagmm.compiler.structure.relations import Piece, Relation
 from dagmm.compiler.trellis.arcs import SINK, UNIT, Draft, check_arcs
 from dagmm.errors import TooLarge
 from dagmm.support.arrays import Ints, ravel, unravel
+from dagmm.support.joins import Matches, numbered
 
 _SECTION = "section"  # the column that every path has
 _MOST_CASES = 4096  # each takes about a millisecond to build
@@ -212,13 +213,7 @@ class Sections:
         # In the order of a message, so that shifts between nodes and states stay shifts.
         order = [axis.name for axis in (*self._ends.sinks, *self._ends.sources)]
         axes.sort(key=lambda axis: order.index(axis.name) if axis.name in order else -1)
-        keys = paths.codes[_SECTION].astype(np.int64)
-        for axis in axes:
-            size = int(paths.codes[axis].max()) + 1
-            if int(keys.max()) * size > 2**62:
-                keys = np.unique(keys, return_inverse=True)[1]
-            keys = keys * size + paths.codes[axis]
-        return np.unique(keys, return_index=True, return_inverse=True)[1:]
+        return numbered([paths.codes[name] for name in (_SECTION, *axes)], len(paths.nodes))[::-1]
 
     def _flat(self, codes: Mapping[Any, Ints], axes: Scope) -> Ints:
         columns = [codes[column] for column in (_SECTION, *axes)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.compiler import Plan, Scope
-from dagmm.support.arrays import Floats, Ints, ravel, unravel
+from dagmm.support.arrays import Floats, Ints, ranges, ravel, unravel
 
 
 class Tokens(NamedTuple):
@@ -38,8 +38,7 @@ class Tokens(NamedTuple):
         """Return the tokens of some rows, and the place of each one's row among those."""
         firsts = self.starts[rows + 1]
         counts = self.starts[rows + 2] - firsts
-        owners = np.arange(len(rows)).repeat(counts)
-        return np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners], owners
+        return ranges(firsts, counts), np.arange(len(rows)).repeat(counts)
 
     def cells(self, chosen: Ints | slice, plan: Plan, scope: Scope) -> Ints:
         """Return some tokens' flat places among the joint states of a part of the interface."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagmm.compiler.structure.relations import Index
 from dagmm.compiler.trellis.arcs import Trellis
 from dagmm.engine.banks import Totals
 from dagmm.engine.blocks import Block
@@ -21,6 +20,7 @@ from dagmm.engine.program import Program
 from dagmm.engine.runner import Job
 from dagmm.support import limbs
 from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.joins import Index
 
 
 class _Gather(NamedTuple):

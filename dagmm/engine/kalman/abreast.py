@@ -33,7 +33,7 @@ from dagmm.engine.kalman.recursion import STEADIED
 from dagmm.engine.kalman.stacking import Stacking
 from dagmm.engine.kalman.system import System
 from dagmm.engine.method import Method
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, ranges
 from dagmm.support.limits import MAX_RESULT_ENTRIES
 from dagmm.support.threads import parallel_map, thread_count
 
@@ -100,7 +100,7 @@ class _Abreast:
         # Smoothed covariances depend on the length too, so there is an example of each.
         self.examples = np.unique(lengths)[::-1] if kind == "smooth" else np.array([count])
         self.bounds = np.append(0, self.examples.cumsum())
-        places = _counted_from(-self.bounds[:-1], self.examples)
+        places = ranges(0, self.examples)
         given = {name: x[places] for name, x in system.by_row(system.moves.rows).items()}
         given |= {"bounds": self.bounds, "move_of": moves[places], "read_of": reads[places]}
         records = min(count, _MOST_ENTRIES // shape.record_entries) + SPARE_RECORDS
@@ -147,10 +147,7 @@ class _Abreast:
         if not lead:
             return _Pieces(np.arange(len(starts)), starts, lengths, np.zeros_like(starts))
         shares = np.maximum(-((lead - lengths) // span), 1)
-        owners, numbers = (
-            np.arange(len(starts)).repeat(shares),
-            _counted_from(shares - shares.cumsum(), shares),
-        )
+        owners, numbers = np.arange(len(starts)).repeat(shares), ranges(0, shares)
         counts = np.minimum(lengths[owners] - numbers * span, span + lead)
         return _Pieces(owners, starts[owners] + numbers * span, counts, lead * (numbers > 0))
 
@@ -197,17 +194,12 @@ class _Abreast:
 
     def _which(self) -> Ints:
         """Return the number of each row's covariance."""
-        lengths, starts, kind = self.lengths, self.system.data.bounds[:-1], self.shape.kind
+        lengths, kind = self.lengths, self.shape.kind
         if kind == "filter":
-            return np.minimum(_counted_from(-starts, lengths), self.final - 1)
+            return np.minimum(ranges(0, lengths), self.final - 1)
         if kind != "smooth":
             return np.empty(0, np.int64)
         if len(self.examples) == 1:
             return np.tile(self.arrays["which"], len(lengths))
         examples = self.bounds[(-self.examples).searchsorted(-lengths)]
-        return self.arrays["which"][_counted_from(examples - starts, lengths)]
-
-
-def _counted_from(shifts: Ints, lengths: Ints) -> Ints:
-    """Return 0, 1, 2 and so on, with a shift added to each stretch of them."""
-    return np.arange(lengths.sum()) + shifts.repeat(lengths)
+        return self.arrays["which"][ranges(examples, lengths)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dagmm.families.base import first_row
+from dagmm.families.base import first_non_count
 from dagmm.families.domains import Domain, Params
 from dagmm.families.pointwise import Average, PointwiseFamily
 from dagmm.families.special import beta_tail, log_rising
@@ -22,8 +22,7 @@ class NegativeBinomial(PointwiseFamily):
     whole_numbers = True
 
     def check_values(self, values: Floats) -> tuple[int, str] | None:
-        wrong = (values < 0) | (values > np.floor(values))
-        return first_row(wrong, "a negative binomial count is a whole number, at least 0")
+        return first_non_count(values, "a negative binomial count is")
 
     def log_pdf(self, x: Floats, mean: Floats, dispersion: Floats) -> Floats:
         from scipy.special import gammaln, xlogy

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dagmm.errors import FormulaError
-from dagmm.families.base import first_row
+from dagmm.families.base import first_non_count
 from dagmm.families.pointwise import PointwiseFamily
 from dagmm.families.special import beta_tail
 from dagmm.support.arrays import Floats
@@ -41,15 +41,13 @@ class TrialsFamily(PointwiseFamily):
         return self.trials if trials is None else trials
 
     def check_values(self, values: Floats) -> tuple[int, str] | None:
-        wrong = (values < 0) | (values > np.floor(values))
-        found = first_row(wrong, "a count of outcomes is a whole number, at least 0")
+        found = first_non_count(values, "a count of outcomes is")
         return found or (self.excess(values, self.trials) if isinstance(self.trials, int) else None)
 
     def check_reads(self, values: Floats, *columns: Floats) -> tuple[int, str] | None:
         (trials,) = columns
-        wrong = (trials < 0) | (trials > np.floor(trials))
-        reason = f"its trials, in {self.trials!r}, must be a whole number, at least 0"
-        return first_row(wrong, reason) or self.excess(values, trials)
+        wrong = first_non_count(trials, f"its trials, in {self.trials!r}, must be")
+        return wrong or self.excess(values, trials)
 
     def excess(self, values: Floats, trials: Any) -> tuple[int, str] | None:
         """Return the first row whose counts cannot have come from its trials, and why."""

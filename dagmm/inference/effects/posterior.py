@@ -12,8 +12,7 @@ import numpy as np
 from dagmm.data.normal_rows import NormalRows
 from dagmm.inference.effects.lattice import Nodes
 from dagmm.support.arrays import Floats, Ints
-
-_BISECTIONS = 40  # leave an interval far shorter than the quadrature's own error
+from dagmm.support.bisection import bisected
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +47,7 @@ class EffectRows(NormalRows):
             waves = sici(np.pi * (values[nodes.owners] - nodes.points) / steps)[0]
             return nodes.mean(waves / np.pi + 0.5)
 
-        return _bisected(below, low, high, q)[self.which].reshape(-1, *self.shape)
+        return bisected(below, low, high, q)[self.which].reshape(-1, *self.shape)
 
 
 class Part(NamedTuple):
@@ -88,7 +87,7 @@ class MixedRows(NormalRows):
         super().quantile(q)  # checks it
         means = _averaged(self.parts, lambda part: part.normals.means)
         reach = np.sqrt(self.covs.diagonal(0, 1, 2).clip(0) / min(q, 1 - q))  # by Chebyshev
-        found = _bisected(
+        found = bisected(
             lambda x: _averaged(self.parts, partial(level, x)), means - reach, means + reach, q
         )
         return found[self.which].reshape(-1, *self.shape)
@@ -103,10 +102,3 @@ def _averaged(parts: Sequence[Part], values: Callable[[Part], Floats]) -> Floats
         np.add.at(sums, part.rows, (own.T * part.shares).T)
     assert sums is not None
     return sums
-
-
-def _bisected(below: Callable[[Floats], Floats], low: Floats, high: Floats, q: float) -> Floats:
-    for _ in range(_BISECTIONS):
-        reached = below(middle := (low + high) / 2) >= q
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return high

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dagmm.data.dataset import Dataset, stretches
+from dagmm.data.dataset import Dataset
 from dagmm.data.normal_rows import NormalRows
 from dagmm.data.targets import decoded_names
 from dagmm.definition import Definition
 from dagmm.engine import Method
 from dagmm.errors import Unsupported
-from dagmm.families import Statistics
-from dagmm.families.base import total
+from dagmm.families import Statistics, totals
 from dagmm.graph import Factor, Ref
 from dagmm.inference import routes
 from dagmm.inference.binding import pattern_of, require_parameters
@@ -26,7 +25,7 @@ from dagmm.inference.effects.peaks import Peaks, find_peaks, summits
 from dagmm.inference.effects.posterior import EffectRows, MixedRows, Part
 from dagmm.inference.scoring import Expectation, counted
 from dagmm.support.arguments import one_or_several
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, ranges
 
 _FAINT = 1e-12  # a node with a smaller share adds nothing that the quadrature's own error shows
 
@@ -71,8 +70,7 @@ class Quadrature:
         shares = nodes.shares * (1 if data.weights is None else data.weights[nodes.owners])
         for part, copies in self.copies.batches(nodes.owners, nodes.points):
             copies = replace(copies, weights=shares[part])
-            for factor, own in self._ask(routes.expectation, copies)[1].items():
-                found[factor] = total([found[factor], own]) if factor in found else own
+            found = totals([*found.items(), *self._ask(routes.expectation, copies)[1].items()])
         # What the posterior's own spread adds tells a fit how much of a variance the data reveals.
         means = self.copies.at(np.arange(len(nodes.cells)), nodes.mean(nodes.points))
         at_means = self._ask(routes.expectation, replace(self.static(means), weights=data.weights))
@@ -210,7 +208,7 @@ class Quadrature:
     def _batches(self, owners: Ints, points: Floats) -> Iterator[tuple[slice, Dataset, Ints]]:
         """Yield what `Copies.batches` does, and the row of the data that each row copies."""
         for part, copies in self.copies.batches(owners, points):
-            yield part, copies, stretches(self.data.bounds[owners[part]], np.diff(copies.bounds))[0]
+            yield part, copies, ranges(self.data.bounds[owners[part]], np.diff(copies.bounds))
 
     def _ask(self, query: Callable[..., Any], copies: Dataset, *arguments: Any) -> Any:
         return query(self.definition, copies, *arguments, self.method)

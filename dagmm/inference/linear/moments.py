@@ -13,7 +13,7 @@ import numpy as np
 
 from dagmm.compiler import linear
 from dagmm.compiler.sites import values_at
-from dagmm.data.dataset import Dataset
+from dagmm.data.dataset import Dataset, row_weights
 from dagmm.engine import Chain, kalman
 from dagmm.engine.kalman.kinds import Kinds
 from dagmm.families import Statistics, flatten, total
@@ -92,9 +92,7 @@ def statistics(
 ) -> Iterator[tuple[Factor, Statistics]]:
     """Yield parts of the factors' statistics, in which each row counts by its share."""
     data = model.dataset
-    weights = shares * (
-        np.ones(data.rows) if data.weights is None else data.weights.repeat(np.diff(data.bounds))
-    )
+    weights = shares * (np.ones(data.rows) if (given := row_weights(data)) is None else given)
     for kinds in answer.system.moves, answer.system.reads:
         for _, term, own in kinds.terms:
             if term.placed and not is_diffuse(model.definition.params[term.placed.factor]):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dagmm import engine
 from dagmm.compiler.sites import leading_gaps
-from dagmm.data.dataset import Dataset, stretches
+from dagmm.data.dataset import Dataset
 from dagmm.data.normal_rows import NormalRows
 from dagmm.definition import Definition
 from dagmm.engine import Chain, Method, kalman
@@ -21,7 +21,7 @@ from dagmm.errors import DataError, Unsupported
 from dagmm.inference.linear.binding import bind
 from dagmm.inference.linear.mirror import mirror_of
 from dagmm.inference.linear.split import Split
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, ranges
 
 _NUDGE = 1 + 2.0**-44  # of the variances: it changes how a pass rounds, and hardly its true result
 _DRIFT = 1e-7  # what may then change, relative to a result
@@ -111,7 +111,7 @@ class Linear:
         """Return each row's log-likelihood given the earlier ones, or 0 if it settles a start."""
         answer, bounds = self.run("score", steps=True), self.dataset.bounds
         steps = answer.steps
-        steps[stretches(bounds[:-1], answer.settled)[0]] = 0
+        steps[ranges(bounds[:-1], answer.settled)] = 0
         if answer.scores.min() == -np.inf:
             impossible = np.cumsum(steps == -np.inf)
             before = np.append(0, impossible)[bounds[:-1]].repeat(np.diff(bounds))

@@ -22,7 +22,7 @@ from dagmm.errors import DataError
 from dagmm.graph import Template
 from dagmm.potentials import Density
 from dagmm.support import limbs
-from dagmm.support.arrays import Floats, Ints, Rows, gaps, logarithm
+from dagmm.support.arrays import Floats, Ints, Rows, gaps, logarithm, ranges
 
 _MESSAGE_ENTRIES = 2**24  # 128 MB: the messages of a longer past are found a part at a time
 
@@ -87,8 +87,8 @@ def fold(template: Template, data: Dataset, counts: Ints, messages: Floats) -> F
         soft, scores = data.soft, data.scores
     else:
         lengths = data.bounds[1:] - data.bounds[:-1] - dropped
-        owners, positions = _spread(lengths)
-        rows = data.bounds[owners] + positions + dropped[owners] * (positions >= head)
+        rows = ranges(data.bounds[:-1], lengths)
+        rows += dropped.repeat(lengths) * (ranges(0, lengths) >= head)
         kept = data.take(rows, bounds_of(lengths), np.arange(len(lengths)))
         bounds, columns, soft, scores = kept.bounds, dict(kept.columns), kept.soft, kept.scores
     dropped = dropped + data.dropped if isinstance(data, FoldedData) else dropped
@@ -241,18 +241,11 @@ def blank(definition: Definition, name: str, rows: int) -> np.ndarray:
     return np.full((rows, prod(family.value_shape or ())), np.nan)
 
 
-def _spread(counts: Ints) -> tuple[Ints, Ints]:
-    """Return the sequence and the position of each row, for sequences of these lengths."""
-    owners = np.arange(len(counts)).repeat(counts)
-    return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-
-
 def _folded_rows(window: FoldedData) -> Ints:
     if len(window.folded) == 1:
         return np.arange(window.folded[0])
     if "folded" not in window.memo:
-        owners, positions = _spread(window.folded)
-        window.memo["folded"] = window.bounds[owners] + positions
+        window.memo["folded"] = ranges(window.bounds[:-1], window.folded)
     return window.memo["folded"]
 
 

@@ -16,7 +16,6 @@ from dagmm.data.inputs import Coded, read_inputs
 from dagmm.definition import Definition
 from dagmm.engine import AUTO, Method
 from dagmm.errors import DataError
-from dagmm.graph import Ref
 from dagmm.inference.binding import bind
 from dagmm.inference.gaps import check_future_reads
 from dagmm.inference.linear.split import NotLinear, split
@@ -103,7 +102,7 @@ def _linear_forecast(
         if known or unread:
             raise
         return None
-    rows = (data.bounds[1:, None] + np.arange(-steps, 0)).ravel()
+    rows = data.last_rows(steps)
     found = predicted(part, definition, data, method, rows=rows)
     return part.names, {n: NormalPrediction(families[n], x, len(rows)) for n, x in found.items()}
 
@@ -219,7 +218,7 @@ class _Future:
     def exact(self) -> dict[str, Any]:
         """Return the forecasts that follow from smoothing over blank future rows."""
         definition, window = self.definition, self.window
-        future = (window.bounds[1:, None] + np.arange(-self.steps, 0)).ravel()
+        future = window.last_rows(self.steps)
         mixed = [name for name in self.timed if name not in (*self.axes, *self.simulated)]
         parts = {name: list(self._conditionals(name, future)) for name in mixed}
         own = {name: (self.chain.step.axes[name],) for name in self.axes}
@@ -279,7 +278,7 @@ class _Future:
         joint = rng.choice(len(weights), draws, p=weights / weights.sum())
         positions = {axis: ref for ref, axis in self.chain.step.copies.items()}
         for axis, codes in zip(self.interface, unravel(joint, logs.shape), strict=True):
-            ref = positions.get(axis, Ref(axis.name, axis.offset, axis.offset is not None))
+            ref = positions.get(axis, axis.ref)
             if node := ref.node(last, one.rows):
                 rows = slice(None) if node.position is None else [node.position]
                 copies.columns[ref.name].reshape(draws, -1)[:, rows] = codes[:, None]

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm import inference
-from dagmm.data.dataset import Dataset, bounds_of, stretches
+from dagmm.data.dataset import Dataset, bounds_of
 from dagmm.definition import Definition
 from dagmm.engine import Method
 from dagmm.engine.beam import Pruning
@@ -31,7 +31,7 @@ from dagmm.graph import Factor, Ref, Template, parse_formula
 from dagmm.inference.densities import PICKS
 from dagmm.modelling.composition.outputs import DENSITY, Outputs, factor_of
 from dagmm.modelling.composition.paths import Paths, Wiring
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, ranges
 
 _FEWEST_PLACES = 16  # two vectors; places are a power of two, so that few kernels serve any corpus
 _USUAL_STEPS = 4  # to stay, to go on, and to skip a state or a tee
@@ -132,7 +132,7 @@ class Corpus:
                 codes, own = inference.decode(
                     definition, batch.dataset, [_P.name, _STEP.name], method
                 )
-            rows, _ = stretches(bounds[batch.chosen], np.diff(batch.dataset.bounds))
+            rows = ranges(bounds[batch.chosen], np.diff(batch.dataset.bounds))
             at = batch.dataset.columns[_U.name], codes[_P.name]
             tokens[rows] = (self.firsts[batch.chosen, None] + batch.paths.places)[at]
             states[rows], scores[batch.chosen] = batch.paths.states[at], own

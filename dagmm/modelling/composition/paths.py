@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dagmm.data.dataset import bounds_of, stretches
-from dagmm.support.arrays import Floats, Ints, logarithm
+from dagmm.data.dataset import bounds_of
+from dagmm.support.arrays import Floats, Ints, logarithm, ranges
 from dagmm.support.limits import check_entries
 
 
@@ -56,7 +56,7 @@ class _Moves(NamedTuple):
     def of(self, units: Ints) -> tuple[Ints, Ints]:
         """Return all the moves of these units: which unit each belongs to, and its number."""
         counts = np.diff(self.bounds)[units]
-        return np.arange(len(units)).repeat(counts), stretches(self.bounds[units], counts)[0]
+        return np.arange(len(units)).repeat(counts), ranges(self.bounds[units], counts)
 
 
 class Wiring:

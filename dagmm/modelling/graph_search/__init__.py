@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from dagmm.data import DataOptions, read
+from dagmm.data import read
+from dagmm.data.reading import take_data_options
 from dagmm.data.tables.remote import is_remote
 from dagmm.definition.declaration import with_families
 from dagmm.errors import ParameterError, Unsupported
@@ -51,7 +52,7 @@ def search(
     if options.get("scores"):
         raise Unsupported("search compares normalised models, so it takes no scores=. Use soft=.")
     max_lag = check_count("max_lag", max_lag, 0, MAX_OFFSET)
-    layout = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
+    layout = take_data_options(options)
     definition = model.definition
     dataset, _, families = read(
         definition.template, definition.families, data, learn=True, **layout

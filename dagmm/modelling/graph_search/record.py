@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from dagmm import engine, inference, learning
 from dagmm.compiler import Purpose
 from dagmm.data import Dataset
+from dagmm.data.dataset import weighted_rows
 from dagmm.definition import Definition
-from dagmm.definition.parameters import find
 from dagmm.engine import Method
 from dagmm.inference.binding import pattern_of, step_of
 from dagmm.learning import Report
+from dagmm.learning.options import narrowed_prior
 from dagmm.learning.run import COUNTED, ITERATION_CAP, MAX_ITER
 from dagmm.model import Model
 from dagmm.modelling.graph_search.edges import Edges, Graph, restricted
@@ -91,7 +92,7 @@ class Record:
 
     def __init__(self, edges: Edges, dataset: Dataset, options: dict[str, Any]) -> None:
         self.edges, self.dataset, self.options = edges, dataset, options
-        self.penalty = learning.information_criterion("bic", 0, 1, dataset.weighted_rows)
+        self.penalty = learning.information_criterion("bic", 0, 1, weighted_rows(dataset))
         self.method = Method.of(options.get("engine", "auto")).repeated(1)
         self.visits: list[Visit] = []
         self.fitted: list[Visit] = []
@@ -163,9 +164,7 @@ class Record:
         options = self.options | changed
         if limit := self.options.get("max_iter"):
             options["max_iter"] = min(options["max_iter"], limit)
-        if isinstance(prior := options.get("prior"), Mapping):
-            whole, factors = self.edges.definition, start.template.factors
-            options["prior"] = {key: prior[key] for key in prior if find(whole, key) in factors}
+        options["prior"] = narrowed_prior(options.get("prior"), self.edges.definition, start)
         definition, report = learning.fit(start, restricted(self.dataset, start), **options)
         model = Model.from_definition(definition)
         model.report = report

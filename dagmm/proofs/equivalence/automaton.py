@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dagmm.graph import Node
-from dagmm.potentials.entries import Entries, numbered, product
+from dagmm.potentials.entries import Entries, product
 from dagmm.proofs.equivalence.sides import Alphabets, Side
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import numbered
 
 _NodeRead = tuple[int, Node | None]
 _Columns = list[Ints]

@@ -7,7 +7,6 @@ apart, so that as far as is known the symbols are linearly independent.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -27,6 +26,7 @@ from dagmm.families import (
     ZeroInflated,
     flatten,
 )
+from dagmm.families.identity import description
 from dagmm.graph import Factor, Ref
 from dagmm.support.arrays import Floats, Ints
 from dagmm.support.limits import check_entries
@@ -83,26 +83,6 @@ def from_child(factor: Factor) -> Factor:
         return Ref(ref.name, (ref.at or 0) - at, True) if beside else ref
 
     return factor.substituted(seen)
-
-
-def description(value: Any) -> Hashable:
-    """Return a key that two families share only if they are of one class, with equal settings."""
-    if isinstance(value, Family):
-        own = vars(value).items()
-        kept = {k: v for k, v in own if not isinstance(getattr(type(value), k, 0), cached_property)}
-        return description([type(value), kept])
-    if isinstance(value, dict):
-        return frozenset((key, description(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(description, value))
-    if isinstance(value, np.ndarray):
-        return value.shape, value.dtype, value.tobytes()
-    value = (
-        getattr(value, "__func__", value)
-        if isinstance(getattr(value, "__self__", 0), Family)
-        else value
-    )
-    return value if isinstance(value, Hashable) else id(value)
 
 
 def _as_written(kind: Hashable, params: Params, weights: Floats | None = None) -> Functions:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from dagmm.potentials.entries import numbered
 from dagmm.proofs.equivalence.automaton import Automaton, Word
 from dagmm.proofs.equivalence.spans import TOLERANCE
 from dagmm.proofs.lumping import Links, lumped
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import numbered
 
 _GAIN = 2.0  # a message is followed if it gives a state this many times its best share so far
 _NEGLIGIBLE = 1e-20  # a smaller share is dropped from a message, which keeps it sparse

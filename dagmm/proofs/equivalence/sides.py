@@ -20,11 +20,12 @@ from dagmm.definition.tables import case_entries, dense_end, entries_of, has_num
 from dagmm.errors import Unsupported
 from dagmm.graph import Factor, Node, Ref
 from dagmm.graph.expressions import references, substituted
-from dagmm.potentials.entries import Entries, numbered
+from dagmm.potentials.entries import Entries
 from dagmm.proofs.equivalence.densities import Functions, from_child, functions_of
 from dagmm.proofs.lumping import rounded
 from dagmm.proofs.rewrites.embedding import written_out
 from dagmm.support.arrays import Ints, unravel
+from dagmm.support.joins import numbered
 
 Alphabets = Mapping[str, Sequence[Hashable]]
 """The labels of each observed variable, in the order that both models use here."""

@@ -17,9 +17,9 @@ import numpy as np
 from scipy.linalg import qr
 from scipy.sparse import coo_array, csr_array
 
-from dagmm.potentials.entries import numbered, ranges
 from dagmm.proofs.equivalence.automaton import Automaton, Move, Word
-from dagmm.support.arrays import Floats, Ints
+from dagmm.support.arrays import Floats, Ints, ranges
+from dagmm.support.joins import numbered
 from dagmm.support.limits import check_entries
 
 TOLERANCE = 1e-11
@@ -100,7 +100,7 @@ class _Reading:
         vectors[(used.cumsum() - 1)[slots[kept]], states[kept]] = weights[kept]
         vectors /= vectors.max(axis=1, keepdims=True)
         arcs, sources = (
-            self._order[ranges(low, high)[used]],
+            self._order[ranges(low, high - low)[used]],
             np.arange(count).repeat(high - low)[used],
         )
         length = batch.length + move.closes

@@ -19,6 +19,7 @@ from dagmm.definition.observed import usually_observed
 from dagmm.definition.tables import entries_of, has_numbers, is_discrete
 from dagmm.errors import ParameterError, Unsupported
 from dagmm.families import Categorical, Gaussian, GaussianMixture
+from dagmm.families.identity import description
 from dagmm.graph import Factor, Template
 from dagmm.potentials.entries import Entries
 from dagmm.proofs.discrete import (
@@ -30,7 +31,6 @@ from dagmm.proofs.discrete import (
     with_rows,
     with_table,
 )
-from dagmm.proofs.equivalence.densities import description
 from dagmm.proofs.equivalence.independencies import edges_of, wrong_way
 from dagmm.proofs.linear.factors import are_linear
 from dagmm.proofs.rewrites.edges import ChainEdge, find_edge

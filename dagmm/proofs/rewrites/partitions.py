@@ -11,9 +11,10 @@ import numpy as np
 from dagmm.definition import Definition
 from dagmm.definition.tables import dense_end, entries_of, has_numbers
 from dagmm.graph import Factor, Ref
-from dagmm.potentials.entries import Entries, numbered
-from dagmm.proofs.lumping import Links, lumped, reachable, rounded
+from dagmm.potentials.entries import Entries
+from dagmm.proofs.lumping import Links, lumped, rounded
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import numbered, reachable
 
 
 class Partition(NamedTuple):

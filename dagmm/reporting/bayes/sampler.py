@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagmm.data import Dataset
+from dagmm.data.dataset import weighted_rows
 from dagmm.definition import Definition
 from dagmm.definition.parameters.shapes import require_set
 from dagmm.engine import Method
@@ -100,7 +101,7 @@ class Density:
         self.priors = Priors(self.space, priors)
         self.mode = self.priors.start
         self.root = np.diag(
-            self.priors.units / np.sqrt(1 + dataset.weighted_rows / self.space.size)
+            self.priors.units / np.sqrt(1 + weighted_rows(dataset) / self.space.size)
         )
 
     @np.errstate(all="ignore")

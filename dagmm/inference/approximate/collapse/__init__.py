@@ -154,7 +154,7 @@ class Collapse(Approximation):
         if not Switched.of(definition, data):
             method.quality["distortion"] = 0.0
             return forecast(definition, dataset, steps, inputs, draws, seed, method.exact)
-        rows = (data.bounds[1:, None] + np.arange(-steps, 0)).ravel()
+        rows = data.last_rows(steps)
         found = self.predict(definition, data, method)
         found = {
             n: x.part(rows) if isinstance(x, Prediction) else x[rows] for n, x in found.items()

@@ -23,7 +23,7 @@ from dagmm.engine.banks import Bank
 from dagmm.engine.kalman.collapse import Collapsing, Settings
 from dagmm.errors import Unsupported
 from dagmm.families import Statistics, total
-from dagmm.graph import Factor, Ref
+from dagmm.graph import Factor
 from dagmm.inference.binding import bind
 from dagmm.inference.linear.moments import statistics
 from dagmm.inference.linear.switching import Switched
@@ -99,7 +99,7 @@ class Branches:
                 rows, whole, own = at_position(lag)(data), own, np.zeros(own.shape)
                 own[rows] = whole[rows]
             axes = (axis for axis, kept in zip(self.scope, inside, strict=True) if kept)
-            refs = tuple(Ref(axis.name, axis.offset, axis.offset is not None) for axis in axes)
+            refs = tuple(axis.ref for axis in axes)
             key = Scored(refs, own.shape[1:], "row")
             scores[key] = scores[key] + own if key in scores else own
         return replace(data, scores=scores)

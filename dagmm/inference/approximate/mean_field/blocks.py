@@ -13,12 +13,13 @@ import numpy as np
 from dagmm import engine
 from dagmm.compiler import Computed, Scope, Slot, Step, Term
 from dagmm.compiler.placement import Placed
-from dagmm.data.dataset import Dataset
+from dagmm.data.dataset import Dataset, row_weights
 from dagmm.engine import Chain, Method
 from dagmm.families import Statistics
 from dagmm.graph import Factor, Ref
 from dagmm.potentials import Density
 from dagmm.support.arrays import Floats, Ints, Rows
+from dagmm.support.disjoint import DisjointSets
 
 _MOST_JOINED = 64  # joint labels of the variables with no past that a chain takes in
 
@@ -26,19 +27,8 @@ Fields = Mapping[Scope, Floats]
 Sums = dict[Term, Statistics]
 
 
-class Partition:
-    """A step's variables in disjoint sets, which start out single and can only be joined."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._sets = {name: frozenset([name]) for name in names}
-
-    @property
-    def sets(self) -> tuple[frozenset[str], ...]:
-        return tuple(dict.fromkeys(self._sets.values()))
-
-    def join(self, names: Iterable[str]) -> None:
-        joined = frozenset[str]().union(*(self._sets[name] for name in names))
-        self._sets.update(dict.fromkeys(joined, joined))
+class Partition(DisjointSets):
+    """A step's variables, in the sets that are solved together."""
 
     def parts(self, scope: Scope) -> list[Scope]:
         """Return the axes of a scope that each set has, if any."""
@@ -117,9 +107,9 @@ class FieldedChain(Chain):
     def solve(self, data: Dataset, method: Method) -> tuple[Floats, Sums]:
         """Return each sequence's score, and the posterior sums of the block's own terms."""
         scores, sums = engine.expected(self, data, method)
-        if data.weights is not None:
+        if (weights := row_weights(data)) is not None:
             for belief in self.beliefs.values():
-                belief /= data.weights.repeat(np.diff(data.bounds))
+                belief /= weights
         return scores, sums
 
     def decode(self, data: Dataset, method: Method) -> tuple[Floats, dict[str, Any]]:

@@ -12,13 +12,13 @@ import numpy as np
 
 from dagmm import engine
 from dagmm.compiler import Axis, Scope
-from dagmm.data.dataset import Dataset
+from dagmm.data.dataset import Dataset, row_weights
 from dagmm.definition import Definition
 from dagmm.engine import Method
 from dagmm.engine.approximation import Approximation
 from dagmm.errors import ParameterError
-from dagmm.families import Statistics, total
-from dagmm.graph import Factor, Ref
+from dagmm.families import totals
+from dagmm.graph import Ref
 from dagmm.inference.approximate.mean_field.solving import Solver
 from dagmm.inference.approximate.mean_field.splitting import check_sizes
 from dagmm.inference.approximate.mean_field.sweeps import Sweeps
@@ -161,20 +161,14 @@ class MeanField(Approximation):
         if not (data := counted(dataset)).rows:
             return Expectation(0.0, {})
         sweeps, bound, _ = Solver(self, definition, data, method).resumed()
-        weights = (
-            np.ones(data.rows)
-            if data.weights is None
-            else data.weights.repeat(np.diff(data.bounds))
-        )
+        weights = np.ones(data.rows) if (given := row_weights(data)) is None else given
         every = [*sweeps.found.values(), *(link.sums(weights) for link in sweeps.split.tables)]
         sums = {term: own for each in every for term, own in each.items()}
-        found: dict[Factor, Statistics] = {}
-        for factor, own in (
+        parts = [
             *statistics(definition, sweeps.split.chain, sums),
             *((link.factor, link.statistics(weights)) for link in sweeps.split.sums),
-        ):
-            if own:
-                found[factor] = total([found[factor], own]) if factor in found else own
+        ]
+        found = totals((factor, own) for factor, own in parts if own)
         return Expectation(float(data.weighted(bound).sum()), found)
 
 

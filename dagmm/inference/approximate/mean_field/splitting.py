@@ -108,7 +108,7 @@ def joined(definition: Definition, step: Step, groups: Iterable[Collection[str]]
     """Return the variables that belong together whatever the parameters are."""
     partition, scopes = Partition(step.types), []
     for group in groups:
-        partition.join(name for name in group if name in step.types)
+        partition.join(group)
     for ref, copy in step.copies.items():
         partition.join([ref.name, copy.name])
     for term in (term for slot in step.slots for term in slot):

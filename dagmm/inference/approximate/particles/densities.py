@@ -11,6 +11,7 @@ import numpy as np
 
 from dagmm.definition import Definition
 from dagmm.definition.regressions import design_of, family_of, log_table
+from dagmm.definition.tables import probabilities
 from dagmm.families import Categorical, flatten
 from dagmm.families.links import SOFTMAX
 from dagmm.families.pointwise import PointwiseFamily
@@ -142,9 +143,5 @@ def _log_table(definition: Definition, factor: Factor) -> Floats:
 
 
 def _sparse_chances(definition: Definition, factor: Factor, cells: Any) -> Floats:
-    pattern, params = definition.sparse[factor], definition.params[factor]
-    chances = np.where((places := pattern.find(cells)) < 0, 0, params["entries"][places])
-    if "rest" not in params:
-        return chances
-    rows, labels = np.divmod(cells, pattern.shape[-1])
-    return chances + params["rest"].ravel()[rows] * params["base"][labels]
+    pattern = definition.sparse[factor]
+    return probabilities(pattern, definition.params[factor], *np.divmod(cells, pattern.shape[-1]))

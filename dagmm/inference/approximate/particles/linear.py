@@ -23,11 +23,12 @@ from dagmm.engine.kalman.switched import Stepping
 from dagmm.errors import TooLarge, Unsupported
 from dagmm.graph import Ref
 from dagmm.inference.approximate.particles.cloud import LOGS, ArrayReader, Cloud
-from dagmm.inference.approximate.particles.parts import Part, linked
+from dagmm.inference.approximate.particles.parts import Part
 from dagmm.inference.linear.ahead import unsettled_by_the_past
 from dagmm.inference.linear.switching import Switched, read_axes
 from dagmm.inference.submodels import submodel
 from dagmm.support.arrays import Floats, ravel
+from dagmm.support.disjoint import linked
 from dagmm.support.limits import check_entries
 
 _MOST_CASES = 256  # joint labels of the switches, each of which takes a copy of the data
@@ -90,7 +91,7 @@ class Switching:
     ) -> Callable[[Cloud, int], None]:
         """Return what takes all the particles through a row. Their lines start at `first`."""
         switched, rows = self._switched, np.zeros(cloud.count, np.int64)
-        refs = [Ref(axis.name, axis.offset, axis.offset is not None) for axis in switched.axes]
+        refs = [axis.ref for axis in switched.axes]
         own = {
             "memory": cloud.arguments["memory"],
             "picked": rows,
@@ -119,8 +120,7 @@ class Switching:
         roots = lines[size : self.layout.kept].reshape(size, size, -1)
         drawn = lines[:size] + (roots * rng.standard_normal(roots.shape[1:])).sum(1)
         return {
-            positions.get(axis, Ref(axis.name, axis.offset, axis.offset is not None)): drawn[at].T
-            for axis, at in self.plan.carried.items()
+            positions.get(axis, axis.ref): drawn[at].T for axis, at in self.plan.carried.items()
         }
 
 

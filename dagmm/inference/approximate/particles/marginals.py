@@ -16,9 +16,9 @@ from dagmm.families.angles.circular import Circular
 from dagmm.inference.approximate.particles.cloud import Cloud
 from dagmm.inference.approximate.particles.filter import Filter
 from dagmm.support.arrays import Floats
+from dagmm.support.bisection import bisected
 
 _RECENT_LEVELS = 16  # quantiles that are kept, since each takes a run of the filter
-_HALVINGS = 40  # of a range of some deviations, which leaves twelve digits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,10 +103,8 @@ def _quantile(level: float, shares: Floats, means: Floats, variances: Floats | N
 
     deviations = np.sqrt(variances.clip(0))
     each = means + ndtri(level) * deviations  # a mixture's lies among those of its parts
-    low, high = each.min(1), each.max(1)
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        below = ndtr(np.nan_to_num((middle[:, None] - means) / deviations, nan=np.inf))
-        reached = below @ shares >= level
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return high
+
+    def below(values: Floats) -> Floats:
+        return ndtr(np.nan_to_num((values[:, None] - means) / deviations, nan=np.inf)) @ shares
+
+    return bisected(below, each.min(1), each.max(1), level)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from dagmm.inference.gaps import check_gaps, scored
 from dagmm.inference.linear.binding import with_unknowns_filled
 from dagmm.inference.submodels import submodel
 from dagmm.support.arrays import Ints
+from dagmm.support.disjoint import linked
 
 
 class Part(NamedTuple):
@@ -69,13 +70,3 @@ def check_values(definition: Definition, dataset: Dataset, part: Part) -> None:
     if dataset.gappy:
         reals = [name for name in part.unknown if not definition.families[name].discrete]
         check_gaps(definition, with_unknowns_filled(definition, dataset, reals), counts)
-
-
-def linked(names: Iterable[str], groups: Iterable[Collection[str]]) -> list[list[str]]:
-    """Return the names in lists, with any two that share a group in the same one."""
-    sets = {name: {name} for name in names}
-    for group in groups:
-        joined = set().union(*(sets[name] for name in group if name in sets))
-        sets |= dict.fromkeys(joined, joined)
-    distinct = {id(own): own for own in sets.values()}
-    return [[name for name in sets if name in own] for own in distinct.values()]

@@ -10,10 +10,10 @@ import numpy as np
 from dagmm.definition.tables import dense_end, entries_of
 from dagmm.graph import Factor, Node
 from dagmm.potentials.entries import UNIT, Entries, product
-from dagmm.proofs.lumping import reachable
 from dagmm.proofs.rewrites.flat.contents import ENDLESS
 from dagmm.proofs.rewrites.flat.layout import STATE, Layout, Place, Stage
 from dagmm.support.arrays import Floats, Ints
+from dagmm.support.joins import reachable
 
 _STAGE = "stage"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dagmm.families.base import first_row
+from dagmm.families.base import first_non_count
 from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import SHARP, ExponentialFamily
 from dagmm.families.special import log_factorial
@@ -22,8 +22,7 @@ class Poisson(ExponentialFamily):
     whole_numbers = True
 
     def check_values(self, values: Floats) -> tuple[int, str] | None:
-        wrong = (values < 0) | (values > np.floor(values))
-        return first_row(wrong, "a Poisson count is a whole number, at least 0")
+        return first_non_count(values, "a Poisson count is")
 
     def log_pdf(self, x: Floats, rate: Floats) -> Floats:  # type: ignore[override]
         from scipy.special import gammaln, xlogy

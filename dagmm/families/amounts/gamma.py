@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dagmm.families.base import Prior, first_row
+from dagmm.families.counts.poisson import saddle_point
 from dagmm.families.domains import Domain, Params
 from dagmm.families.exponential import SHARP, ExponentialFamily
-from dagmm.families.poisson import saddle_point
 from dagmm.families.spread import Survey
 from dagmm.families.table import ratio
 from dagmm.support.arrays import Floats
