@@ -9,14 +9,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import dagmm
 import dagmm.plot
-from dagmm.cli import main
 from tests import zoo_cases
+from tests.cli.running import run
 
 LENGTH, SEQUENCES = 7, 6
 FEATURES = {}
@@ -214,17 +213,15 @@ def command(s):
     s.model.save("model.json")
     s.table.to_csv("data.csv", index=False)
 
-    def run(*words):
+    def printed(*words):
         options = ["--by", "sequence", *["--approximate", "collapse"] * len(s.needs)]
-        result = CliRunner().invoke(main, [*words, "model.json", "data.csv", *options])
-        assert result.exit_code == 0, result.output
-        return result.stdout
+        return run(*words, "model.json", "data.csv", *options).stdout
 
-    assert_allclose(float(run("score")), s.scores.sum())
-    smoothed = pd.read_csv(io.StringIO(run("smooth"))).iloc[:, len(s.table.columns) :]
+    assert_allclose(float(printed("score")), s.scores.sum())
+    smoothed = pd.read_csv(io.StringIO(printed("smooth"))).iloc[:, len(s.table.columns) :]
     assert_allclose(smoothed, numbers(s.smoothed), atol=1e-9)
-    assert len(pd.read_csv(io.StringIO(run("decode")))) == len(s.table)
-    assert "log-likelihood" in run("fit", "--max-iter", "2", "-o", "fitted.json").lower()
+    assert len(pd.read_csv(io.StringIO(printed("decode")))) == len(s.table)
+    assert "log-likelihood" in printed("fit", "--max-iter", "2", "-o", "fitted.json").lower()
 
 
 @feature

@@ -2,17 +2,15 @@
 
 import doctest
 import re
-import shlex
 import shutil
 import sys
 import types
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 import dagmm
-from dagmm.cli import main
+from tests.cli.running import run_line
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -59,8 +57,7 @@ def test_the_commands_print_what_their_page_shows():
     examples = re.findall(r"^\$ dagmm (.*?)(?:# status (\d))?\n((?:[^$`\n].*\n)*)", text, re.M)
     assert len(examples) == text.count("\n$ ")
     for command, status, shown in examples:
-        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
-        assert result.exit_code == int(status or 0), result.output
+        result = run_line(command, int(status or 0))
         agrees = doctest.OutputChecker().check_output(shown, result.output, doctest.ELLIPSIS)
         assert agrees, f"dagmm {command}\n{result.output}"
 

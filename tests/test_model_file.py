@@ -11,9 +11,9 @@ import pytest
 import dagmm
 from dagmm import Categorical, DataError, Gaussian, Input, Model
 from tests.strategies import random_spec
+from tests.worked_example import EMITS, MOVES, START
 
 VERSION_1 = Path(__file__).parent / "files" / "version-1.json"
-START, MOVES, EMITS = "P(s[0])", "P(s[t] | s[t-1])", "P(o[t] | s[t])"
 
 
 class Exponential(dagmm.Family):

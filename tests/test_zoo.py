@@ -1,5 +1,4 @@
 import itertools
-import os
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +10,8 @@ from scipy.stats import norm, poisson
 import dagmm
 from dagmm import zoo
 
-BUILDERS = [
-    build
-    for build in map(zoo.__dict__.get, zoo.__all__)
-    if build.__module__.endswith(("chains", "durations", "profiles"))
-]
 FILES = Path(__file__).parent / "files"
 EINSUM = {"engine": "einsum"}
-
-
-@pytest.mark.parametrize("build", BUILDERS)
-def test_every_model_samples_scores_and_learns(build):
-    model = (build(2) if build is zoo.switching_mean else build(2, 3)).randomize(0)
-    inputs = {"u": np.linspace(-1, 1, 12), "o": [0]}
-    sample = model.sample(12, 4, seed=0, inputs=inputs, **EINSUM)
-    data = sample.filter(regex=r"^(sequence|o\d?|u)$")
-    options = {"by": "sequence", **EINSUM}
-    before = model.log_likelihood(data, **options)
-    assert (
-        -np.inf < model.log_likelihood(sample, **options) <= model.decode(data, **options).log_prob
-    )
-    model.fit(data, max_iter=2, restarts=1, prior=0, **options)
-    assert model.log_likelihood(data, **options) > before
 
 
 def test_the_reversed_forms_are_the_papers_reversals():
@@ -167,9 +146,8 @@ def test_em_on_a_switching_mean_climbs_and_keeps_what_is_frozen(tmp_path):
     )
 
 
-@pytest.mark.skipif("DAGMM_DATA" not in os.environ, reason="needs DAGMM_DATA")
-def test_hamiltons_business_cycle():
-    growth = pd.read_csv(Path(os.environ["DAGMM_DATA"], "hamilton_gnp/gnp.csv"))["growth"]
+def test_hamiltons_business_cycle(real_data):
+    growth = pd.read_csv(real_data / "hamilton_gnp/gnp.csv")["growth"]
     model = zoo.switching_mean(2, order=4).fit(growth, prior=0)
     assert_allclose(model.log_likelihood(growth), -181.26339, rtol=0, atol=1e-5)
     assert_allclose(np.sort(model.params["o"]["mean"]), [-0.358811, 1.163516], atol=1e-4)

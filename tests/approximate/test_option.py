@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import dagmm
 from dagmm import MeanField, inference, zoo
-from dagmm.cli import main
 from dagmm.engine import Approximation
+from tests.cli.running import run_line as run
 
 MODEL = zoo.standard(2, dagmm.Gaussian()).randomize(0)
 DATA = MODEL.sample(50, 4, seed=0).drop(columns="s")
@@ -92,11 +91,6 @@ def test_shards_pool_their_quality():
 
 
 def test_the_command(tmp_path, monkeypatch):
-    def run(command, status=0):
-        result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
     monkeypatch.chdir(tmp_path)
     model = zoo.coupled(2, dagmm.Gaussian()).randomize(0)
     (data := model.sample(30, seed=0)[["o1", "o2"]]).to_csv("d.csv", index=False)

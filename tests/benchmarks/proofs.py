@@ -13,9 +13,10 @@ import numpy as np
 import dagmm
 from dagmm import Gaussian, Model, zoo
 from tests.benchmarks.timing import best_time, duration, print_table
-from tests.proofs.joints import FORMULAS, HMM
+from tests.proofs.joints import FORMULAS
 from tests.proofs.test_real_outputs import sparse_tables
 from tests.proofs.test_rewrites import DURATIONS, hmm
+from tests.worked_example import HMM
 
 
 def sparse_pair(size, family, same):

@@ -8,20 +8,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import dagmm
-from dagmm.cli import main
+from tests.cli.running import run
+from tests.worked_example import HMM, W
 
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 HMMSDO = "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])"
-
-
-def run(*arguments, status=0, **options):
-    result = CliRunner().invoke(main, list(arguments), catch_exceptions=False, **options)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def table(result):
@@ -31,12 +24,7 @@ def table(result):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    params = {
-        "P(s[0])": [0.75, 0.25],
-        "P(s[t] | s[t-1])": [[0.8, 0.2], [0.4, 0.6]],
-        "P(o[t] | s[t])": [[0.9, 0.1], [0.3, 0.7]],
-    }
-    dagmm.Model(HMM, {"s": 2, "o": 2}, params).save("w.json")
+    dagmm.Model(HMM, {"s": 2, "o": 2}, W).save("w.json")
     (tmp_path / "x.csv").write_text('id,o,note\n07,0,"a, b"\n7,0,\n07,1,NA\n07,1,1.50\n')
     return tmp_path
 

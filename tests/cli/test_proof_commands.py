@@ -3,7 +3,8 @@
 import pytest
 
 import dagmm
-from tests.cli.test_cli import HMM, HMMSDO, run
+from tests.cli.running import run
+from tests.cli.test_cli import HMM, HMMSDO
 
 
 @pytest.fixture(autouse=True)

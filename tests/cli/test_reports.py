@@ -1,25 +1,17 @@
 """A whole analysis from the command gives what the library gives."""
 
 import json
-import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import dagmm
-from dagmm.cli import main
+from tests.cli.running import run_line as run
 
 FORMULA = '"P(s[t]|s[t-1]) P(y[t]|s[t]; ~ x[t])" data.csv --var y=gaussian --var x=input'
 READ = "--by who --order day --every 1D --weights w"
 OPTIONS = {"by": "who", "order": "day", "every": "1D", "weights": "w"}
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dagmm
-from tests.cli.test_reports import run
+from tests.cli.running import run_line as run
 
 ONE = "gaussian:fixed-intercept=0:fixed-slope=1"
 

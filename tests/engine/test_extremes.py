@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dagmm
+from tests.worked_example import HMM
 
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 TINY = 1e-300
 precise = np.vectorize(mpmath.mpf, otypes=[object])
 

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dagmm
 from dagmm import zoo
+from tests.worked_example import HMM
 
 ENGINES = pytest.mark.parametrize("engine", ["einsum", "jit"])
 pytestmark = pytest.mark.usefixtures("checked")  # `test_generated_kernels` has optimised limbs
 CLOSE = {"rtol": 0, "atol": 1e-9}
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 STEPS = [[0.7, 0.3, 0], [0, 0.6, 0.4], [0, 0, 1]]
 CYCLE = [[0, 1, 0], [0, 0.5, 0.5], [0.9, 0, 0.1]]
 DENSE = [[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.3, 0.3, 0.4]]

@@ -5,8 +5,8 @@ import pytest
 from hmmlearn import hmm, vhmm
 
 import dagmm
+from tests.worked_example import HMM
 
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 RNG = np.random.default_rng(0)
 REALS, COUNTS = RNG.normal(size=(90, 3)) @ RNG.normal(size=(3, 3)), RNG.poisson(2, (90, 3))
 LENGTHS = [50, 39, 1]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dagmm
-from examples import biofam, earthquakes, elk, geyser, hamilton, speed
+from examples import biofam, earthquakes, elk, geyser, hamilton, nile, speed, transplants
 from tests.benchmarks import switching
 
 HAMILTON = [
@@ -108,7 +108,9 @@ def test_elk(real_data):
         (elk, "log L -1884.7"),
         (geyser, "log L -1051.13"),
         (hamilton, "log L -181.26339"),
+        (nile, "the level fell fastest in 1899"),
         (speed, "log L -248.972"),
+        (transplants, "-2 log L 3933.73"),
     ],
 )
 def test_an_example_runs_as_a_script(real_data, example, printed, monkeypatch, capsys):

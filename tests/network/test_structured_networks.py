@@ -12,8 +12,8 @@ from scipy.stats import binom, norm
 
 import dagmm
 from tests.network.test_network import CLOSE
+from tests.worked_example import HMM
 
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 OUTPUTS = [[0.7, 0.3], [0.2, 0.8], [0.5, 0.5]]
 MOVES = np.array([[0.5, 0.2, 0.3], [0, 0.6, 0.4], [0.9, 0.1, 0]])
 

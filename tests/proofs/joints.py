@@ -10,17 +10,11 @@ import numpy as np
 
 from tests.oracle import Ref, Spec, Variable
 
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
 FORMULAS = {
     22: "P(s[t] | s[t-1]) P(o[t] | s[t], s[t-1])",
     23: "P(o[t] | s[t-1]) P(s[t] | s[t-1], o[t])",
     24: "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])",
     25: "P(s[t] | s[t-1]) P(o[t-1] | s[t], s[t-1])",
-}
-W = {
-    "P(s[0])": [0.75, 0.25],
-    "P(s[t] | s[t-1])": [[0.8, 0.2], [0.4, 0.6]],
-    "P(o[t] | s[t])": [[0.9, 0.1], [0.3, 0.7]],
 }
 
 

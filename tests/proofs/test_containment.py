@@ -9,9 +9,10 @@ import pytest
 import dagmm
 from dagmm import Categorical, Gaussian, Input, Model, contains, same_distribution, zoo
 from tests.oracle import Spec
-from tests.proofs.joints import FORMULAS, HMM, joint, spec_of
+from tests.proofs.joints import FORMULAS, joint, spec_of
 from tests.proofs.test_reversal import assert_same_joint
 from tests.strategies import longest_length, random_spec
+from tests.worked_example import HMM
 
 PAPER = {"HMM": HMM, **FORMULAS}
 LARGER = {(22, "HMM"), (23, "HMM"), (24, "HMM"), (25, "HMM"), (22, 23), (23, 22), (25, 24)}

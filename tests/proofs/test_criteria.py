@@ -10,7 +10,8 @@ from dagmm import Criterion, Model, engine
 from dagmm.compiler import Axis
 from dagmm.data import Dataset
 from dagmm.inference.binding import bind
-from tests.proofs.joints import CRITERIA, FORMULAS, HMM, W, joint, scores, spec_of
+from tests.proofs.joints import CRITERIA, FORMULAS, joint, scores, spec_of
+from tests.worked_example import HMM, W
 
 MODELS = {
     "hmm": HMM,

@@ -10,17 +10,8 @@ from hypothesis import strategies as st
 import dagmm
 from dagmm import assumption_gap, same_decision
 from dagmm.proofs.criteria.expressions import write
-from tests.proofs.joints import (
-    ASSUMPTIONS,
-    CRITERIA,
-    FORMULAS,
-    HMM,
-    Logs,
-    W,
-    joint,
-    scores,
-    spec_of,
-)
+from tests.proofs.joints import ASSUMPTIONS, CRITERIA, FORMULAS, Logs, joint, scores, spec_of
+from tests.worked_example import HMM, W
 
 
 def decide(a, b, assuming=()):

@@ -11,9 +11,10 @@ from dagmm import Model, same_distribution, same_independencies
 from dagmm.proofs.equivalence import automaton
 from dagmm.proofs.equivalence.large import StateGraph
 from dagmm.proofs.equivalence.sides import Side, Symbols
-from tests.proofs.joints import FORMULAS, HMM, W, joint, spec_of
+from tests.proofs.joints import FORMULAS, joint, spec_of
 from tests.proofs.test_reversal import random_reversals
 from tests.strategies import longest_length, random_spec
+from tests.worked_example import HMM, W
 
 
 def graph(spec, length):

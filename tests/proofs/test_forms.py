@@ -10,7 +10,8 @@ from dagmm import Model
 from dagmm.graph import parse_formula
 from dagmm.proofs.forms.equivalents import equivalent_forms
 from dagmm.proofs.forms.keys import form_key
-from tests.proofs.joints import FORMULAS, HMM
+from tests.proofs.joints import FORMULAS
+from tests.worked_example import HMM
 
 
 def key(formula, rigid=()):

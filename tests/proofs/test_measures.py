@@ -6,9 +6,10 @@ import pytest
 import dagmm
 from dagmm import Binomial, Gaussian, Input, Model, divergence, identifiable, zoo
 from dagmm.proofs import divergences
-from tests.proofs.joints import HMM, W, joint, spec_of
+from tests.proofs.joints import joint, spec_of
 from tests.proofs.test_rewrites import EMISSION, MOVES, hmm, modelled
 from tests.strategies import longest_length, random_spec
+from tests.worked_example import HMM, W
 
 
 def enumerated(first, second, length, over):

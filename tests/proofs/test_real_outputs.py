@@ -6,9 +6,9 @@ from scipy.sparse import csr_array
 
 import dagmm
 from dagmm import Binomial, Gaussian, GaussianMixture, Input, Model, same_distribution
-from tests.proofs.joints import HMM, W
 from tests.proofs.test_rewrites import DURATIONS, EMISSION, hmm, modelled, silent_model
 from tests.strategies import random_spec
+from tests.worked_example import HMM, W
 
 ONCE = f"P(s[t]) {EMISSION}"
 

@@ -5,8 +5,9 @@ import pytest
 
 import dagmm
 from dagmm import Model
-from tests.proofs.joints import FORMULAS, HMM, W, joint, spec_of
+from tests.proofs.joints import FORMULAS, joint, spec_of
 from tests.strategies import longest_length, random_spec
+from tests.worked_example import HMM, W
 
 SIZES = {"s": 2, "o": 3}
 

@@ -8,8 +8,9 @@ from scipy.sparse import csr_array, issparse
 
 import dagmm
 from dagmm import Categorical, Gaussian, Input, Model, zoo
-from tests.proofs.joints import FORMULAS, HMM, joint, spec_of
+from tests.proofs.joints import FORMULAS, joint, spec_of
 from tests.strategies import longest_length, random_case, random_spec
+from tests.worked_example import HMM
 
 MOVES, EMISSION = "P(s[t] | s[t-1])", "P(o[t] | s[t])"
 DURATIONS = f"""

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 import dagmm
-from dagmm import Categorical, Gaussian, Input, Model, datasets
+from dagmm import Gaussian, Input, Model, datasets
 
 Z = stats.norm.ppf(0.975)
 WALK = np.random.default_rng(0).choice(3, 400, p=[0.6, 0.3, 0.1])
@@ -140,103 +140,3 @@ def test_errors_match_statsmodels_on_the_funds_rate():
     ours = model.summary(data).to_frame().iloc[[0, 2, 4, 5, 6]]
     assert_allclose(ours.estimate, theirs.params, 1e-3)
     assert_allclose(ours.error, theirs.bse, 2e-3)
-
-
-# The long run
-
-
-def test_covariates_give_tables_long_runs_and_stays():
-    model = Model(
-        "P(s[t] | s[t-1]; ~ x[t] + g[t]) P(y[t] | s[t]; shape ~ x[t])",
-        {"s": 2, "x": Input(), "g": Input(["a", "b"]), "y": dagmm.Gamma()},
-    ).randomize(0)
-    x, own = np.array([-1, 0.5, 2]), model.params["s"]
-    tables = special.softmax(
-        own["intercept"] + np.multiply.outer(x, own["slope"][..., 0]) + own["slope"][..., 1], -1
-    )
-    values = {"x": x, "g": "b"}
-    assert_allclose(model.at("s", pd.DataFrame(values)), tables)
-    assert_allclose(model.stationary("s", values), np.linalg.matrix_power(tables, 4000)[:, 0])
-    assert_allclose(model.dwell("s", {"x": 2, "g": "b"}), 1 / (1 - tables[2].diagonal()))
-    own = model.params["y"]
-    shapes = np.exp(own["shape.intercept"] + np.outer(x, own["shape.slope"]))
-    assert_allclose(model.at("y", {"x": x})["shape"], shapes)
-    with pytest.raises(dagmm.DataError, match="depends on 'g'"):
-        model.stationary("s", {"x": 1})
-
-
-@pytest.mark.parametrize(
-    "formula",
-    [
-        "P(s[t] | s[t-1], s[t-2])",
-        "P(s[t] | s[t-1], o[t-1]) P(o[t] | s[t])",
-        "s[t] = s[t-1] if o[t-1] > 0 else P(s[t] | s[t-1]);"
-        "o[t] = o[t-1] - 1 if o[t-1] else P(o[t] | s[t])",
-    ],
-)
-def test_the_long_run_of_a_chain_with_memory_is_that_of_a_long_sample(formula):
-    model = Model(formula, {name: 3 for name in "so" if f"{name}[" in formula}).randomize(3)
-    path = model.sample(400_000, seed=0)["s"].to_numpy()
-    stays = np.bincount(path) / np.bincount(path[np.flatnonzero(np.diff(path))])
-    assert_allclose(model.stationary("s"), np.bincount(path) / len(path), 0.03)
-    assert_allclose(model.dwell("s"), stays, 0.03)
-
-
-def test_a_stay_that_is_passed_once_has_the_mean_of_its_duration():
-    model = Model(
-        "s[t] = s[t-1] if d[t-1] > 1 else P(s[t] | s[t-1]);"
-        "d[t] = d[t-1] - 1 if d[t-1] > 1 else P(d[t] | s[t])",
-        {"s": 3, "d": [1, 2, 3]},
-        {
-            "P(s[0])": [1, 0, 0],
-            "s": [[0, 1, 0], [0, 0, 1], [0, 0, 1]],
-            "d": [[0.2, 0.3, 0.5], [0.5, 0.5, 0], [1, 0, 0]],
-        },
-    )
-    assert_allclose(model.dwell("s"), [2.3, 1.5, np.inf])
-    model.params["s"] = [[0, 0.5, 0.5], [0, 1, 0], [0, 0, 1]]
-    with pytest.raises(dagmm.ParameterError, match="separate closed groups"):
-        model.stationary("s")
-
-
-# Renaming and sorting
-
-
-SORTED = {
-    "zeros": (
-        "P(s[t] | s[t-1]) P(y[t] | s[t])",
-        Categorical(3, "left-to-right", end={1: 0.2, 2: 1}),
-    ),
-    "sparse": (
-        "P(s[t] | s[t-1]) P(y[t] | s[t])",
-        Categorical(3, sparse.csr_array(1 - np.eye(3, k=1))),
-    ),
-    "logit": ("P(s[t] | s[t-1]; ~ x[t]) P(y[t] | s[t]; ~ x[t])", 3),
-    "term": ("P(s[t] | s[t-1]) P(y[t] | s[t]) P(z[t]; ~ s[t] * x[t])", 3),
-    "rule": ("P(j[t]) s[t] = P(s[t]) if j[t] else s[t-1]; P(y[t] | s[t])", 3),
-    "time": ("P(s[t] | s[t-1]) P(y[t] | s[t])", dagmm.ContinuousTime(3, "x", 1 - np.eye(3, k=1))),
-}
-
-
-@pytest.mark.parametrize(("formula", "states"), SORTED.values(), ids=SORTED)
-def test_sorting_and_renaming_states_keep_the_distribution(formula, states, tmp_path):
-    others = {"j": 2, "x": Input(), "y": Gaussian(), "z": Gaussian()}
-    model = Model(formula, {"s": states} | {n: f for n, f in others.items() if f"{n}[" in formula})
-    model.randomize(0).params["y"]["cov"] = [3, 1, 2]
-    data = dict(
-        zip("yz", np.random.default_rng(0).normal(size=(2, 9)), strict=True), x=np.arange(9) / 4
-    )
-    model.sort_states("s", ("y", "cov")).relabel("s", {0: "calm"}).save(tmp_path / "model.json")
-    changed = dagmm.load(tmp_path / "model.json")
-    assert changed.labels["s"] == ["calm", 1, 2]
-    assert changed.params["y"]["cov"].tolist() == [1, 2, 3]
-    assert changed.log_likelihood(data) == pytest.approx(model.log_likelihood(data), 1e-9)
-    assert_allclose(changed.smooth(data)["s"], model.smooth(data)["s"][:, [1, 2, 0]], 1e-7)
-
-
-def test_states_that_a_rule_computes_with_cannot_be_reordered():
-    model = Model("s[t] = (s[t-1] + 1) % 3; P(y[t] | s[t])", {"s": 3, "y": Gaussian()}).randomize(0)
-    model.params["y"]["mean"] = [1, 0, 2]
-    for change in lambda: model.sort_states("s", "y"), lambda: model.relabel("s", list("abc")):
-        with pytest.raises(dagmm.Unsupported, match="computes with the labels"):
-            change()

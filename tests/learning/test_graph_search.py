@@ -8,12 +8,11 @@ from math import log, prod
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import dagmm
 from dagmm import search
-from dagmm.cli.app import main
 from tests.benchmarks.graph_search import edges_of, formula, is_recovered, random_model
+from tests.cli.running import run
 
 
 def counted_bic(data, sizes, child, parents, first, apart=0):
@@ -247,18 +246,8 @@ def test_a_declaration_holds_a_variables_parents(linked, written, variables, cha
 def test_the_command(linked, tmp_path):
     rows, best = tmp_path / "rows.csv", tmp_path / "best.json"
     pd.DataFrame(linked).to_csv(rows, index=False)
-    arguments = [
-        "P(a[t]) P(b[t]) P(c[t])",
-        rows,
-        "--max-lag",
-        1,
-        "--keep",
-        "a[t] -> b[t]",
-        "-o",
-        best,
-    ]
-    result = CliRunner().invoke(main, ["search", *map(str, arguments)])
-    assert result.exit_code == 0 and "add b[t-1] -> c[t]" in result.output
+    options = "--max-lag", 1, "--keep", "a[t] -> b[t]", "-o", best
+    assert "add b[t-1] -> c[t]" in run("search", "P(a[t]) P(b[t]) P(c[t])", rows, *options).output
     assert dagmm.load(best).formula == "P(a[t]) P(b[t] | a[t]) P(c[t] | b[t-1])"
 
 

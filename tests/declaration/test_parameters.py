@@ -11,10 +11,7 @@ import pytest
 
 import dagmm
 from dagmm import Categorical, FormulaError, Gaussian, Input, Model, ParameterError
-
-HMM = "P(s[t] | s[t-1]) P(o[t] | s[t])"
-START, MOVES, EMITS = "P(s[0])", "P(s[t] | s[t-1])", "P(o[t] | s[t])"
-W = {START: [0.75, 0.25], MOVES: [[0.8, 0.2], [0.4, 0.6]], EMITS: [[0.9, 0.1], [0.3, 0.7]]}
+from tests.worked_example import EMITS, HMM, MOVES, START, W
 
 
 @pytest.fixture
