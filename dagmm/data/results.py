@@ -46,7 +46,7 @@ class Result(Marked, Mapping[str, Any]):
     ) -> None:
         self._definition, self._layout, self._more = definition, layout, more
         self._names, self._values = (*values, *deferred), dict(values)
-        self._shown: dict[str, np.ndarray] = {}
+        self._shown = {}
 
     @property
     def sequences(self) -> list[Any]:
@@ -56,12 +56,13 @@ class Result(Marked, Mapping[str, Any]):
     def split(self) -> list[Self]:
         """Return one result for each sequence, its rows in time order."""
         # There may be a million, so each is cut out only when it is first read.
-        kept = ("_definition", "_names", "approximation", "quality")
-        shared = {name: own for name, own in vars(self).items() if name in kept}
-        shared["_whole"] = _Whole(self)
+        whole, marked = _Whole(self), self.approximation is not None
         parts = [object.__new__(type(self)) for _ in range(len(self._layout.bounds) - 1)]
         for number, part in enumerate(parts):
-            part.__dict__ = {**shared, "_number": number, "_shown": {}}
+            part._whole, part._number = whole, number
+            part._definition, part._names = self._definition, self._names
+            if marked:
+                part.approximation, part.quality = self.approximation, self.quality
         return parts
 
     def to_frame(self) -> pd.DataFrame:
@@ -141,6 +142,10 @@ class Result(Marked, Mapping[str, Any]):
             return self._whole.index_of(self._number)
         first, *rest = self._layout.indexes or [None]
         return first.append(rest) if rest else first
+
+    @cached_property
+    def _shown(self) -> dict[str, np.ndarray]:
+        return {}
 
     @cached_property
     def _layout(self) -> Layout:
