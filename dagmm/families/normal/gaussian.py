@@ -33,6 +33,7 @@ _LUCKY_ROWS = 3  # for each parameter: about the most that chance puts on one li
 _AT_FLOOR = 1.001  # times the floor: rounding keeps a floored variance from being exactly on it
 _ZERO_FLOOR = 1e-6  # of the default floor, for min_variance=0: a density needs some variance
 _ROUNDING = 1e-10  # the error of a sum of squares, relative to it or to its variance
+_INVERTIBLE = 1e-13  # the least variance in any direction, relative to the variances themselves
 
 
 class Gaussian(Family):
@@ -230,8 +231,7 @@ class Gaussian(Family):
         scatter, count = self._with_prior(scatter, rows, prior)
         count = np.maximum(constraints.pool("cov", count), NO_WEIGHT)
         estimate = constraints.pool("cov", scatter) / count
-        plain = cov.ndim == 2 and self.min_variance is None
-        if not (plain and np.minimum.reduce(estimate, None) > prior.survey.highest_floor):
+        if self.min_variance is not None or not _clears(estimate, prior.survey.highest_floor):
             estimate = self.floored(estimate, prior.summary.floor)
         if np.count_nonzero(unseen := constraints.pool("cov", rows)[:, 0] <= NO_WEIGHT):
             estimate[unseen] = old.reshape(estimate.shape)[unseen]
@@ -330,7 +330,7 @@ class Gaussian(Family):
         """Return the likeliest covariance that is at least the floor in every direction."""
         if not self._full:
             return np.maximum(cov, self._as_cov(floor))
-        floor = np.maximum(floor, 1e-13 * _variances(cov))  # keeps it invertible
+        floor = np.maximum(floor, _INVERTIBLE * _variances(cov))
         unit = _outer_root(floor)
         low = np.linalg.eigvalsh(cov / unit)[:, 0] < 1
         if low.any():
@@ -338,6 +338,14 @@ class Gaussian(Family):
             lift = (axes * np.maximum(1 - sizes, 0)[:, None]) @ axes.mT
             cov[low] += (lift + lift.mT) / 2 * unit[low]
         return cov
+
+
+def _clears(cov: Floats, floor: float) -> bool:
+    """Say whether every covariance is well above a floor in every direction."""
+    if cov.ndim == 3:
+        sizes = np.linalg.eigvalsh(cov)
+        cov = sizes[:, 0] - 2 * _INVERTIBLE * sizes[:, -1]
+    return bool(np.minimum.reduce(cov, None) > floor)
 
 
 def _variances(cov: Floats) -> Floats:
